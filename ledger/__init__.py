@@ -1,0 +1,1 @@
+"""The rules of the chain, as pure functions: no socket, clock, disk or JAX."""

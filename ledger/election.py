@@ -1,0 +1,28 @@
+"""Draws validators and the order of proposers by stake, in integer arithmetic."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ledger.codec import Name, encode, sha256
+from ledger.members import Member
+from ledger.records import Election
+
+
+def elect(members: Sequence[Member], validator_count: int, seed: int, height: int) -> Election:
+    """The tickets depend on no block's hash, so a miner cannot grind for better ones."""
+    entropy = encode(("election", seed, height))
+    tickets = (int.from_bytes(sha256(entropy, index.to_bytes(4))) for index in itertools.count())
+    validators = tuple(itertools.islice(_draw(members, tickets), validator_count))
+    miners = _draw([member for member in members if member.role == "miner"], tickets)
+    stand_ins = _draw([member for member in members if member.role == "worker"], tickets)
+    return Election(validators, proposers=(*miners, *stand_ins))
+
+
+def _draw(members: Sequence[Member], tickets: Iterator[int]) -> Iterator[Name]:
+    """Without replacement, each with probability stake / remaining stake. The broke come last."""
+    remaining = [member for member in members if member.stake]
+    while remaining:
+        bounds = list(itertools.accumulate(member.stake for member in remaining))
+        yield remaining.pop(bisect.bisect(bounds, next(tickets) % bounds[-1])).name
+    yield from (member.name for member in members if not member.stake)

@@ -1,0 +1,98 @@
+"""Genesis fixes the first members, the task and every constant of the rules."""
+
+import functools
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from ledger.codec import Count, Data, Hash, encode, sha256, unpack_vector
+from ledger.errors import require
+from ledger.members import Member, check_members
+
+CHAIN_FORMAT = 1
+SCORE_MAX = 1000
+
+Score = Annotated[int, Meta(ge=-SCORE_MAX, le=SCORE_MAX)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class Average(Data, frozen=True, tag="average"):
+    """Updates are parameters, and the new model is their weighted mean (FedAvg)."""
+
+
+class Adam(Data, frozen=True, tag="adam"):
+    """Updates are gradients, and their weighted mean drives one Adam step."""
+
+    rates: tuple[tuple[Count, Positive], ...]  # (number of parameters, their learning rate)
+    final_rate_share: Fraction  # rates fall in a straight line to this share
+    beta1: Fraction
+    beta2: Fraction
+
+
+class Screening(Data, frozen=True):
+    """What an update must score, and how much it may weigh."""
+
+    score_min: Score
+    reputation_min: Score
+    reputation_memory: Annotated[int, Meta(ge=1)]  # a score moves reputation by 1 / this
+    norm_multiple_max: Positive  # of the norm that validators expect
+    weight_multiple_max: Annotated[int, Meta(ge=1)]  # of the median weight
+
+
+class Pay(Data, frozen=True):
+    update: Count
+    verdict: Count
+    block: Count
+    refusal_penalty: Count
+
+
+class Task(Data, frozen=True):
+    rounds: Count
+    seed: Count
+    class_count: Count
+    aggregation: Average | Adam
+    screening: Screening
+    pay: Pay
+    reference_hash: Hash
+    learning: bytes  # says how to train and score; opaque to the ledger
+
+
+class Genesis(Data, frozen=True, dict=True):
+    format: int
+    members: tuple[Member, ...]
+    byzantine: Count | None  # None follows the number of members
+    task: Task
+    parameters: bytes
+
+    @functools.cached_property
+    def hash(self) -> Hash:
+        return sha256(b"bqfl genesis", encode(self))
+
+    @property
+    def members_max(self) -> int:
+        """Bounds the size of a block, and so of every message, for the chain's whole life."""
+        return max(32, 2 * len(self.members))
+
+
+def get_stake_min(pay: Pay, member_count: int) -> int:
+    """Ten times the most that a block pays, so that early luck does not snowball."""
+    return 10 * (pay.block + member_count * (pay.update + pay.verdict))
+
+
+def check_genesis(genesis: Genesis) -> None:
+    require(
+        genesis.format == CHAIN_FORMAT,
+        f"the chain has format {genesis.format}, and this release reads {CHAIN_FORMAT}; upgrade",
+    )
+    check_members(genesis.members, genesis.byzantine)
+    stake_min = get_stake_min(genesis.task.pay, len(genesis.members))
+    for member in genesis.members:
+        require(member.stake >= stake_min, f"{member.name} needs a stake of {stake_min} or more")
+    require(len(genesis.parameters) % 4 == 0, "the parameters are not whole float32 values")
+    parameters = unpack_vector(genesis.parameters)
+    require(np.isfinite(parameters).all(), "the first parameters are not finite")
+    if isinstance(genesis.task.aggregation, Adam):
+        covered = sum(count for count, _ in genesis.task.aggregation.rates)
+        require(covered == len(parameters), "the learning rates do not cover the parameters")

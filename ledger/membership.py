@@ -1,0 +1,39 @@
+"""Members change one at a time, with the signed approval of a quorum."""
+
+from collections.abc import Sequence
+
+from ledger.errors import require
+from ledger.genesis import get_stake_min
+from ledger.members import Member, check_members
+from ledger.records import Approval
+from ledger.signing import Authentic
+from ledger.state import Chain
+
+
+def get_members_after(
+    chain: Chain, members: Sequence[Member], change: Approval
+) -> tuple[Member, ...]:
+    """Removing and adding one name in the same change replaces that member's keys."""
+    require(change.epoch == chain.state.epoch, "the approval is for another set of members")
+    require(change.add or change.remove, "the approval changes nothing")
+    require(change.remove in (None, *chain.members), f"{change.remove} is not a member")
+    after = [member for member in members if member.name != change.remove]
+    if change.add:
+        stake_min = get_stake_min(chain.genesis.task.pay, len(chain.genesis.members))
+        require(change.add.stake >= stake_min, f"a new member needs a stake of {stake_min} or more")
+        after = sorted([*after, change.add], key=lambda member: member.name)
+    members_max = chain.genesis.members_max
+    require(len(after) <= members_max, f"this chain takes at most {members_max} members")
+    check_members(after, chain.genesis.byzantine)
+    return tuple(after)
+
+
+def get_approved_change(chain: Chain, approvals: Sequence[Authentic[Approval]]) -> Approval:
+    changes = {approval.record for approval in approvals}
+    require(len(changes) == 1, "the approvals are not all for one change")
+    approvers = {approval.signer for approval in approvals}
+    require(
+        len(approvals) == len(approvers) >= chain.quorum,
+        f"a change of members takes {chain.quorum} approvals, one a member",
+    )
+    return changes.pop()

@@ -1,0 +1,109 @@
+"""Everything that a member signs, and the blocks made of it."""
+
+from typing import Literal
+
+from ledger.codec import Count, Data, Hash, Name, sha256
+from ledger.consensus import Step
+from ledger.genesis import Score
+from ledger.keys import Signature
+from ledger.members import Member
+
+Standing = Literal["accepted", "refused", "late"]
+
+
+class Signed(Data, frozen=True):
+    """A record as it travels and is stored. The body's first field names its kind."""
+
+    signer: Name
+    body: bytes
+    signature: Signature
+
+    def digest(self) -> Hash:
+        return sha256(self.signer.encode(), b"\0", self.body)
+
+
+class Update(Data, frozen=True, tag="update"):
+    height: Count
+    parent: Hash
+    label_counts: tuple[Count, ...]
+    loss: float  # the worker's own word; shown to people, never used by the rules
+    values: bytes
+
+
+class Mark(Data, frozen=True):
+    update: Hash
+    score: Score
+    expected_norm: float | None
+
+
+class Verdict(Data, frozen=True, tag="verdict"):
+    height: Count
+    parent: Hash
+    marks: tuple[Mark, ...]
+
+
+class Approval(Data, frozen=True, tag="approval"):
+    """Consent to one change of members. `epoch` counts past changes, so it cannot be replayed."""
+
+    epoch: Count
+    add: Member | None = None
+    remove: Name | None = None
+
+
+class Election(Data, frozen=True):
+    validators: tuple[Name, ...]
+    proposers: tuple[Name, ...]  # the miners, then the workers who stand in for them
+
+
+class Outcome(Data, frozen=True):
+    worker: Name
+    update: Hash
+    standing: Standing
+    score: Score | None
+
+
+class Header(Data, frozen=True, tag="header"):
+    """Signed by its miner. Its digest is the block's hash."""
+
+    height: Count
+    parent: Hash
+    mined_in_round: Count  # of consensus
+    election: Election
+    verdicts: tuple[Signed, ...]
+    transactions: tuple[Signed, ...]
+    outcomes: tuple[Outcome, ...]
+    rewards: tuple[tuple[Name, int], ...]
+    rounds_trained: Count
+    model_hash: Hash
+
+
+class Proposal(Data, frozen=True, tag="proposal"):
+    """Names updates by hash and holds no parameters: each member rebuilds the block itself."""
+
+    height: Count
+    round: Count
+    header: Signed
+    prevotes: tuple[Signed, ...]  # the quorum behind a block that is proposed again
+
+
+class Vote(Data, frozen=True, tag="vote"):
+    height: Count
+    round: Count
+    step: Step
+    block: Hash | None
+
+
+Record = Update | Verdict | Approval | Header | Proposal | Vote
+
+
+class Block(Data, frozen=True):
+    header: Signed
+    updates: tuple[Signed, ...]
+    parameters: bytes
+
+
+class Commit(Data, frozen=True):
+    """A block and the quorum of precommits that made it final."""
+
+    block: Block
+    precommits: tuple[Signed, ...]

@@ -1,0 +1,28 @@
+"""What a block pays and what it takes away."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ledger.codec import Name
+from ledger.state import Chain
+from ledger.validation import Ruling
+
+
+def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> dict[Name, int]:
+    """For a block that trains. Pay is flat, so declaring more samples earns nothing."""
+    pay = chain.genesis.task.pay
+    rewards = Counter({miner: pay.block})
+    agreeing: set[Name] = set()
+    dissenting: set[Name] = set()
+    for ruling in rulings:
+        if ruling.standing == "accepted":
+            rewards[ruling.update.signer] += pay.update
+            agreeing.update(ruling.passed_by)
+            dissenting.update(ruling.failed_by)
+        elif ruling.standing == "refused":
+            rewards[ruling.update.signer] -= pay.refusal_penalty
+            agreeing.update(ruling.failed_by)
+            dissenting.update(ruling.passed_by)
+    for validator in agreeing - dissenting:
+        rewards[validator] += pay.verdict
+    return {name: max(rewards[name], -chain.members[name].stake) for name in sorted(rewards)}

@@ -1,0 +1,64 @@
+"""Signs records, and turns signed bytes back into records that can be trusted."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ledger.codec import Hash, Name, decode, encode
+from ledger.errors import SignatureError
+from ledger.keys import Identity, is_signature_valid
+from ledger.records import Record, Signed
+from ledger.state import Chain
+
+R = TypeVar("R", bound=Record, covariant=True)
+Kind = TypeVar("Kind", bound=Record)
+
+
+@dataclass(frozen=True, slots=True)
+class Authentic(Generic[R]):
+    """A record whose signature has been checked."""
+
+    record: R
+    signed: Signed
+    digest: Hash
+
+    @property
+    def signer(self) -> Name:
+        return self.signed.signer
+
+
+@dataclass(frozen=True)
+class Signer:
+    name: Name
+    identity: Identity
+    genesis_hash: Hash
+
+    def sign(self, record: Kind) -> Authentic[Kind]:
+        body = encode(record)
+        digest = Signed(self.name, body, b"").digest()
+        signature = self.identity.sign(_covered(self.genesis_hash, digest))
+        return Authentic(record, Signed(self.name, body, signature), digest)
+
+
+def read(signed: Signed, kind: type[Kind]) -> Kind:
+    """Decodes without checking the signature: for blocks that were checked before."""
+    record: Kind = decode(signed.body, kind)
+    return record
+
+
+def authenticate(chain: Chain, signed: Signed, kind: type[Kind]) -> Authentic[Kind]:
+    return Authentic(read(signed, kind), signed, check_signature(chain, signed, kind.__name__))
+
+
+def check_signature(chain: Chain, signed: Signed, what: str) -> Hash:
+    """Returns the record's digest."""
+    member, digest = chain.members.get(signed.signer), signed.digest()
+    if member is None:
+        raise SignatureError(f"the {what.lower()} of {signed.signer} is not a member's")
+    message = _covered(chain.genesis.hash, digest)
+    if not is_signature_valid(member.signing_key, message, signed.signature):
+        raise SignatureError(f"the {what.lower()} of {signed.signer} has a bad signature")
+    return digest
+
+
+def _covered(genesis_hash: Hash, digest: Hash) -> bytes:
+    return b"bqfl record" + genesis_hash + digest

@@ -1,0 +1,204 @@
+"""Connects consensus, which knows only hashes, to signed proposals, votes, blocks and timers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ledger.blocks import Contents, Executed, check_quorum, mine, replay
+from ledger.codec import Hash, Name
+from ledger.consensus import Backed, Consensus, Step, Timer
+from ledger.errors import RuleError, require
+from ledger.records import Commit, Header, Proposal, Signed, Update, Vote
+from ledger.signing import Authentic, authenticate
+from node.core.context import Context
+from node.core.peers import Peers
+
+
+class _Candidate(NamedTuple):
+    executed: Executed
+    proposal: Signed
+
+
+class Agreement:
+    """For one height. `keep` is told of every record that this node signs."""
+
+    def __init__(
+        self,
+        context: Context,
+        peers: Peers,
+        is_voter: bool,
+        keep: Callable[[Authentic[Proposal | Vote]], None],
+    ) -> None:
+        chain = context.chain
+        self.consensus = Consensus(context.me if is_voter else None, chain.quorum, chain.faulty_max)
+        self.wanted: set[Hash] = set()  # updates that a proposal names
+        self._context = context
+        self._peers = peers
+        self._keep = keep
+        self._updates: dict[Hash, Authentic[Update]] = {}
+        self._proposed_rounds: set[int] = set()
+        self._incomplete: list[tuple[Authentic[Proposal], Authentic[Header]]] = []
+        self._candidates: dict[Hash, _Candidate] = {}
+        self._votes: dict[Vote, dict[Name, Signed]] = defaultdict(dict)
+        self._timers: dict[tuple[int, Timer], float] = {}
+
+    def admits(self, signer: Name, record: Proposal | Vote) -> bool:
+        """One record a member and step, at most one round ahead: a flood cannot fill memory."""
+        self.consensus.on_seen(signer, record.round)
+        if record.round > self.consensus.round + 1:
+            return False
+        if isinstance(record, Proposal):
+            return record.round not in self._proposed_rounds
+        return signer not in self.consensus.get_voters(record.round, record.step)
+
+    def add_vote(self, vote: Authentic[Vote]) -> None:
+        self._votes[vote.record][vote.signer] = vote.signed
+        self.consensus.on_vote(vote.signer, vote.record.round, vote.record.step, vote.record.block)
+
+    def add_update(self, update: Authentic[Update]) -> None:
+        self._updates[update.digest] = update
+        self.wanted.discard(update.digest)
+
+    def add_proposal(self, proposal: Authentic[Proposal]) -> None:
+        chain, record = self._context.chain, proposal.record
+        self._proposed_rounds.add(record.round)
+        self.consensus.on_seen(proposal.signer, record.round)
+        try:
+            header = authenticate(chain, record.header, Header)
+            require(len(header.record.outcomes) <= len(chain.workers), "too many updates")
+            if record.prevotes:
+                for vote in check_quorum(chain, record.prevotes, "prevote", header.digest):
+                    self.add_vote(vote)
+            else:
+                require(header.record.mined_in_round == record.round, "mined out of turn")
+        except RuleError as error:
+            self._reject(proposal, error)
+            return
+        self.wanted |= {outcome.update for outcome in header.record.outcomes} - self._updates.keys()
+        self._incomplete.append((proposal, header))
+
+    def get_missing_votes(self, step: Step) -> list[Name]:
+        voters = self.consensus.get_voters(self.consensus.round, step)
+        return [name for name in self._context.chain.members if name not in voters]
+
+    def advance(
+        self, is_collected: bool, get_contents: Callable[[], Contents]
+    ) -> tuple[Commit, Executed] | None:
+        """Does all that is due, and returns the block if it is now final."""
+        self._execute_complete_proposals()
+        while not (decision := self.consensus.get_decision()):
+            round = self.consensus.round
+            if cast := self.consensus.next_vote():
+                if cast.step == "precommit" and cast.block:
+                    self._store_lock(Backed(cast.round, cast.block))
+                vote = self._context.publish(Vote(self._context.chain.next_height, *cast))
+                self._keep(vote)
+                self.add_vote(vote)
+            elif round != self.consensus.round:
+                continue
+            elif self._is_our_turn(is_collected):
+                self._propose(get_contents)
+            elif not self._run_timers(is_collected):
+                return None
+        executed = self._candidates[decision.block].executed
+        return Commit(executed.block, self._get_quorum("precommit", decision)), executed
+
+    def _execute_complete_proposals(self) -> None:
+        incomplete, self._incomplete = self._incomplete, []
+        for proposal, header in incomplete:
+            digests = [outcome.update for outcome in header.record.outcomes]
+            if not self.wanted.isdisjoint(digests):
+                self._incomplete.append((proposal, header))
+                continue
+            try:
+                if header.digest not in self._candidates:
+                    updates = [self._updates[digest] for digest in digests]
+                    executed = replay(self._context.chain, header, updates)
+                    self._candidates[header.digest] = _Candidate(executed, proposal.signed)
+                self.consensus.on_proposal(proposal.record.round, header.digest)
+            except RuleError as error:
+                self._reject(proposal, error)
+
+    def _reject(self, proposal: Authentic[Proposal], error: RuleError) -> None:
+        self._context.dropped["invalid block"] += 1
+        self._context.effects.warnings.append(f"{proposal.signer} proposed a bad block: {error}")
+        self.consensus.on_proposal(proposal.record.round, None)
+
+    def _store_lock(self, lock: Backed) -> None:
+        """If every node died now, the locked block could still be proposed again."""
+        executed, proposal = self._candidates[lock.block]
+        journal = self._context.effects.writes.journal
+        journal += [proposal, *executed.block.updates, *self._get_quorum("prevote", lock)]
+
+    def _get_quorum(self, step: Step, backed: Backed) -> tuple[Signed, ...]:
+        chain = self._context.chain
+        votes = self._votes[Vote(chain.next_height, backed.round, step, backed.block)]
+        return tuple(votes[name] for name in sorted(votes)[: chain.quorum])
+
+    def _is_our_turn(self, is_collected: bool) -> bool:
+        context, round = self._context, self.consensus.round
+        if context.chain.get_proposer(round) != context.me or round in self._proposed_rounds:
+            return False
+        if "propose" not in self.consensus.get_timers():
+            return False
+        if not self._peers.is_working(context.me) and self._is_first_lap():
+            return False  # the others are not waiting for us, so a proposal would split the vote
+        if is_collected or self.consensus.get_block_to_repeat():
+            return True
+        # In a later round the others have stopped collecting, so we wait only for stragglers.
+        return (
+            round > 0
+            and not context.chain.is_finished
+            and self._has_run("propose", context.limits.get_vote_s(round))
+        )
+
+    def _propose(self, get_contents: Callable[[], Contents]) -> None:
+        context, round = self._context, self.consensus.round
+        if repeated := self.consensus.get_block_to_repeat():
+            executed = self._candidates[repeated.block].executed
+            prevotes = self._get_quorum("prevote", repeated)
+        else:
+            executed, prevotes = mine(context.chain, context.signer, round, get_contents()), ()
+        height = context.chain.next_height
+        proposal = context.publish(Proposal(height, round, executed.block.header, prevotes))
+        self._keep(proposal)
+        self._proposed_rounds.add(round)
+        self._candidates.setdefault(executed.hash, _Candidate(executed, proposal.signed))
+        self.consensus.on_proposal(round, executed.hash)
+
+    def _run_timers(self, is_collected: bool) -> bool:
+        """Returns whether one expired."""
+        for timer in self.consensus.get_timers():
+            if timer == "propose" and self.consensus.round == 0 and not is_collected:
+                continue  # slow training is not a dead proposer
+            if self._has_expired(timer):
+                self.consensus.on_timeout(timer)
+                return True
+        return False
+
+    def _has_expired(self, timer: Timer) -> bool:
+        context, round = self._context, self.consensus.round
+        if timer == "propose":
+            duration_s, awaited = context.limits.get_propose_s(round), []
+            if self._peers.is_awaited(proposer := context.chain.get_proposer(round), "proposal"):
+                awaited = [proposer]
+        else:
+            duration_s, missing = context.limits.get_vote_s(round), self.get_missing_votes(timer)
+            awaited = [name for name in missing if self._peers.is_present(name)]
+        if not awaited and self._is_first_lap():
+            return True
+        if not self._has_run(timer, duration_s):
+            return False
+        if timer == "propose" and awaited:
+            self._peers.on_miss(awaited[0], "proposal")
+        return True
+
+    def _has_run(self, timer: Timer, duration_s: float) -> bool:
+        key = self.consensus.round, timer
+        self._timers[key] = min(self._timers.get(key, math.inf), self._context.now)
+        return self._context.has_reached(self._timers[key] + duration_s)
+
+    def _is_first_lap(self) -> bool:
+        """After one turn each, guesses about who is alive have failed, and all timers run."""
+        return self.consensus.round < len(self._context.chain.members)

@@ -1,0 +1,39 @@
+"""What every part of the core shares: the chain, the time, and the effects being gathered."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ledger.codec import Name
+from ledger.signing import Authentic, Kind, Signer
+from ledger.state import Chain
+from node.core.events import Effects
+from node.core.limits import Limits
+from node.core.wire import Gossip, Message
+
+
+class Context:
+    def __init__(self, signer: Signer, chain: Chain, limits: Limits, now: float) -> None:
+        self.me = signer.name
+        self.signer = signer
+        self.chain = chain
+        self.limits = limits
+        self.now = now
+        self.effects = Effects()
+        self.dropped: Counter[str] = Counter()
+
+    def has_reached(self, deadline: float) -> bool:
+        """The core's only timer: asking about a future time also sets an alarm for it."""
+        if self.now >= deadline:
+            return True
+        self.effects.wake_at = min(self.effects.wake_at, deadline)
+        return False
+
+    def send(self, peers: Iterable[Name], message: Message) -> None:
+        self.effects.sends.append((tuple(peer for peer in peers if peer != self.me), message))
+
+    def publish(self, record: Kind) -> Authentic[Kind]:
+        """The only way a record leaves this node, so none is sent without being stored."""
+        authentic = self.signer.sign(record)
+        self.effects.writes.journal.append(authentic.signed)
+        self.send(self.chain.members, Gossip(authentic.signed))
+        return authentic

@@ -1,0 +1,79 @@
+"""What goes into the core, and what comes out."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ledger.codec import Data, Name
+from ledger.records import Approval, Commit, Mark, Signed
+from ledger.state import State
+from node.core.jobs import Job, Trained
+from node.core.wire import Message
+
+
+class Received(NamedTuple):
+    peer: Name
+    message: Message
+
+
+class LinkChanged(NamedTuple):
+    peer: Name
+    is_up: bool
+
+
+class LearnerReady(NamedTuple):
+    pass
+
+
+class Orders(NamedTuple):
+    """What the node's operator wants."""
+
+    wait_for_all: bool = True
+    approval: Approval | None = None
+    address: str = ""  # advertised to peers
+
+
+Event = Received | LinkChanged | LearnerReady | Orders | Trained | Mark
+
+
+class Memory(Data, frozen=True):
+    """A worker's private training state, before and after it trained `round`."""
+
+    round: int = -1
+    before: bytes = b""
+    after: bytes = b""
+
+
+class Saved(NamedTuple):
+    """All that survives a crash, apart from old blocks."""
+
+    state: State
+    journal: tuple[Signed, ...] = ()  # for the next height: our records, and what we locked on
+    memory: Memory = Memory()
+    silent_through: int | None = 0  # sign nothing up to this height; None until it is known
+
+
+@dataclass
+class Writes:
+    """One atomic, durable change to `Saved`. A new state empties the journal first."""
+
+    commits: list[Commit] = field(default_factory=list)
+    state: State | None = None
+    journal: list[Signed] = field(default_factory=list)
+    memory: Memory | None = None
+    silent_through: int | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass
+class Effects:
+    """Carry out `writes` before anything else, or a node that crashes could sign twice."""
+
+    writes: Writes = field(default_factory=Writes)
+    sends: list[tuple[tuple[Name, ...], Message]] = field(default_factory=list)
+    block_requests: list[tuple[Name, int]] = field(default_factory=list)  # (peer, its height)
+    jobs: list[Job] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    wake_at: float = math.inf  # step again by then, even with no event

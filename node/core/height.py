@@ -1,0 +1,129 @@
+"""The making of one block: the records held for it, and the roles that act on them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ledger.blocks import Contents, Executed
+from ledger.codec import Hash, Name, decode
+from ledger.errors import require
+from ledger.records import Approval, Commit, Proposal, Signed, Update, Verdict, Vote
+from ledger.signing import Authentic, check_signature
+from ledger.validation import check_update, check_verdict
+from node.core.agreement import Agreement
+from node.core.collection import Collection
+from node.core.context import Context
+from node.core.peers import Peers
+from node.core.roles import Validator, Worker
+from node.core.wire import GetUpdates
+
+Gossiped = Update | Verdict | Proposal | Vote
+
+
+class _Held(NamedTuple):
+    authentic: Authentic[Gossiped]
+    since: float
+
+
+class Height:
+    def __init__(self, context: Context, peers: Peers, may_sign: bool, scoring_s: float) -> None:
+        self.began_at = context.now
+        self.held: dict[Hash, _Held] = {}
+        self.collection = Collection(context, peers, scoring_s)
+        self.validator = Validator(context, self.collection)
+        self.agreement = Agreement(context, peers, may_sign, self._hold)
+        self._context = context
+        self._approved_at = math.inf
+
+    def restore(self, journal: Sequence[Signed]) -> None:
+        """A lock's quorum may hold a liar's second vote, so nothing is filtered here."""
+        for signed in journal:
+            if signed.digest() not in self.held:
+                self._add(Authentic(decode(signed.body, Gossiped), signed, signed.digest()))
+
+    def on_record(self, peer: Name, signed: Signed, record: Gossiped) -> None:
+        """Raises `RuleError` for a record that no honest member would send."""
+        context, chain = self._context, self._context.chain
+        if signed.digest() in self.held:
+            context.dropped["duplicate"] += 1
+            return
+        digest = check_signature(chain, signed, type(record).__name__)
+        authentic: Authentic[Any] = Authentic(record, signed, digest)
+        if not self._admits(authentic):
+            context.dropped["surplus"] += 1
+            return
+        self._add(authentic)
+        if isinstance(record, Proposal) and self.agreement.wanted:
+            context.send([peer], GetUpdates(tuple(sorted(self.agreement.wanted))))
+
+    def get_lacking(self, round: int, holds: Sequence[Hash]) -> Iterator[Signed]:
+        """What a peer in `round` still needs, whoever signed it."""
+        known = set(holds)
+        settled_at = self._context.now - self._context.limits.relay_after_s
+        for digest, (authentic, since) in self.held.items():
+            record = authentic.record
+            is_current = isinstance(record, Update | Verdict) or record.round >= round
+            if is_current and since <= settled_at and digest not in known:
+                yield authentic.signed
+
+    def work(self, worker: Worker) -> None:
+        me, chain, collection = self._context.me, self._context.chain, self.collection
+        is_due = me in chain.workers and me not in collection.updates and not chain.is_finished
+        if is_due and (update := worker.next_update()):
+            self._add(update)
+
+    def validate(self) -> None:
+        me, chain, collection = self._context.me, self._context.chain, self.collection
+        is_due = me in chain.election.validators and me not in collection.verdicts
+        if is_due and (verdict := self.validator.next_verdict()):
+            self._add(verdict)
+            collection.advance()
+
+    def agree(self, approvals: Sequence[Authentic[Approval]]) -> tuple[Commit, Executed] | None:
+        context, collection = self._context, self.collection
+
+        def get_contents() -> Contents:
+            return Contents(
+                [collection.updates[name] for name in sorted(collection.updates)],
+                [collection.verdicts[name] for name in sorted(collection.verdicts)],
+                approvals,
+            )
+
+        is_collected = collection.is_closed
+        if approvals:
+            # A change of members may be the very cure for stalled training, so it does not wait.
+            self._approved_at = min(self._approved_at, context.now)
+            wait_s = 0 if context.chain.is_finished else context.limits.patience_s
+            is_collected |= context.has_reached(self._approved_at + wait_s)
+        return self.agreement.advance(is_collected, get_contents)
+
+    def _admits(self, authentic: Authentic[Any]) -> bool:
+        chain, signer, record = self._context.chain, authentic.signer, authentic.record
+        match record:
+            case Update():
+                check_update(chain, authentic)
+                is_first = signer not in self.collection.updates
+                return is_first or authentic.digest in self.agreement.wanted
+            case Verdict():
+                check_verdict(chain, authentic)
+                return signer not in self.collection.verdicts
+            case Proposal():
+                require(signer == chain.get_proposer(record.round), "a proposal out of turn")
+        return self.agreement.admits(signer, record)
+
+    def _add(self, authentic: Authentic[Any]) -> None:
+        self._hold(authentic)
+        match authentic.record:
+            case Update():
+                self.agreement.add_update(authentic)
+                if authentic.signer not in self.collection.updates:
+                    self.collection.add_update(authentic)
+            case Verdict():
+                self.collection.add_verdict(authentic)
+            case Proposal():
+                self.agreement.add_proposal(authentic)
+            case Vote():
+                self.agreement.add_vote(authentic)
+
+    def _hold(self, authentic: Authentic[Gossiped]) -> None:
+        self.held[authentic.digest] = _Held(authentic, self._context.now)

@@ -1,0 +1,50 @@
+"""The slow work that the core hands out, and the learner that does it."""
+
+from typing import NamedTuple, Protocol
+
+from ledger.codec import Hash
+from ledger.records import Mark, Update
+
+
+class Attempt(NamedTuple):
+    """Seeds training. It leaves out the height, which depends on timing."""
+
+    round: int
+    attempt: int
+
+
+class Train(NamedTuple):
+    attempt: Attempt
+    parameters: bytes
+    held_classes: tuple[int, ...]
+    memory: bytes
+
+
+class Trained(NamedTuple):
+    attempt: Attempt
+    values: bytes
+    label_counts: tuple[int, ...]
+    loss: float
+    memory: bytes = b""
+
+
+class Score(NamedTuple):
+    digest: Hash
+    update: Update
+    parameters: bytes
+    held_classes: tuple[int, ...]
+
+
+Job = Train | Score
+
+
+class Learner(Protocol):
+    """Given the same job, a learner gives the same answer."""
+
+    def train(self, job: Train) -> Trained: ...
+
+    def score(self, job: Score) -> Mark: ...
+
+
+def run_job(learner: Learner, job: Job) -> Trained | Mark:
+    return learner.train(job) if isinstance(job, Train) else learner.score(job)

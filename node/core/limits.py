@@ -1,0 +1,65 @@
+"""Every size and time that the protocol bounds. Both grow with the model."""
+
+from dataclasses import dataclass
+
+from ledger.genesis import Genesis
+
+TICK_S = 0.5
+PATIENCE_S = 5.0
+START_WAIT_S = 10.0  # for the other members, after a restart
+LAG_BLOCKS_MAX = 2  # a peer further behind is catching up, and is not waited for
+BATCH_BLOCKS_MAX = 64
+BATCH_BYTES = 1 << 20  # a batch of blocks ends once it is this large
+REPLY_BYTES_PER_S = 50e6  # that one peer can ask of us
+
+_SLOW_LINK_BYTES_PER_S = 50e6
+_IDLE_BLOCKS_FREE = 3
+_BACKOFF_S_MAX = 30.0
+
+
+class Limits:
+    def __init__(self, genesis: Genesis, patience_s: float = PATIENCE_S) -> None:
+        members, vector_bytes = genesis.members_max, len(genesis.parameters)
+        header_bytes = 4096 + members * (1024 + 100 * members)
+        update_bytes = 1024 + vector_bytes + 9 * genesis.task.class_count
+        self.record_bytes_max = max(header_bytes, update_bytes)
+        self.message_bytes_max = BATCH_BYTES + header_bytes + (members + 1) * update_bytes
+
+        self.block_bytes_usual = len(genesis.members) * vector_bytes
+        transit_s = len(genesis.members) * self.block_bytes_usual / _SLOW_LINK_BYTES_PER_S
+        self.patience_s = patience_s + transit_s
+        self.silence_s = 4.0 + transit_s
+        self.relay_after_s = 0.2 + transit_s  # sooner, the record is probably still on its way
+        self.pull_timeout_s = 1.0 + transit_s
+        self._propose_s = 2.0 + transit_s
+        self._vote_s = 0.5 + transit_s
+
+    def get_propose_s(self, round: int) -> float:
+        return self._propose_s * (1 + round / 4)
+
+    def get_vote_s(self, round: int) -> float:
+        return self._vote_s * (1 + round / 4)
+
+
+def get_backoff_s(idle_blocks: int) -> float:
+    """A few idle blocks are unlucky elections. A longer run must not fill the disk."""
+    excess = min(idle_blocks - _IDLE_BLOCKS_FREE, 20)
+    return min(0.1 * 2.0**excess, _BACKOFF_S_MAX) if excess > 0 else 0.0
+
+
+@dataclass
+class Budget:
+    """A token bucket that holds one second's worth, and lets the last spender run into debt."""
+
+    per_s: float
+    _settled_at: float = float("-inf")
+
+    def spend(self, now: float, amount: float = 1) -> bool:
+        if self._settled_at > now:
+            return False
+        self._settled_at = max(self._settled_at, now - 1)
+        self.charge(amount)
+        return True
+
+    def charge(self, amount: float) -> None:
+        self._settled_at += amount / self.per_s

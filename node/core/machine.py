@@ -1,0 +1,235 @@
+"""The core: `step` takes the time and some events, and returns what to store, send and compute.
+
+It touches no socket, clock, disk or thread, so the same code runs over ZeroMQ and in the simulator.
+Events only record facts. `_advance` then looks at all the facts and does whatever is due, so the
+order in which they arrived does not matter.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ledger.blocks import apply_commit
+from ledger.codec import Name, decode
+from ledger.errors import EncodingError, RuleError, SignatureError, require
+from ledger.genesis import Genesis
+from ledger.records import Commit, Header, Mark, Signed
+from ledger.signing import Signer, read
+from ledger.state import Chain
+from node.core.approvals import Approvals
+from node.core.catchup import EarlyRecords, Puller
+from node.core.context import Context
+from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
+from node.core.height import Gossiped, Height
+from node.core.jobs import Trained
+from node.core.limits import BATCH_BYTES, TICK_S, Limits, get_backoff_s
+from node.core.peers import Peers
+from node.core.roles import Worker
+from node.core.startup import Amnesia, StartGate
+from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status
+
+_REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
+
+
+class Core:
+    def __init__(
+        self, genesis: Genesis, signer: Signer, saved: Saved, limits: Limits, now: float
+    ) -> None:
+        self.context = context = Context(signer, Chain(genesis, saved.state), limits, now)
+        self.peers = Peers(context)
+        self.gate = StartGate(context, self.peers)
+        self.amnesia = Amnesia(context, saved.silent_through)
+        self.approvals = Approvals(context)
+        self.worker = Worker(context, saved.memory)
+        self.height = Height(context, self.peers, self.amnesia.may_sign, scoring_s=0.0)
+        self.height.restore(saved.journal)
+        self.is_learner_ready = False
+        self._puller = Puller(context, self.peers)
+        self._early = EarlyRecords(context)
+        self._orders = Orders()
+        self._approval: Signed | None = None
+        self._announced: tuple[object, ...] = ()
+        self._tick_at = now
+
+    @property
+    def chain(self) -> Chain:
+        return self.context.chain
+
+    def step(self, now: float, events: Iterable[Event]) -> Effects:
+        self.context.now = now
+        for event in events:
+            self._on_event(event)
+        self._advance()
+        effects, self.context.effects = self.context.effects, Effects()
+        return effects
+
+    def _on_event(self, event: Event) -> None:
+        match event:
+            case Received(peer, message):
+                with self._counting_bad_input():
+                    self._on_message(peer, message)
+            case LinkChanged(peer, is_up):
+                self.peers.on_link(peer, is_up)
+                if is_up:
+                    self._greet(peer)
+            case Trained():
+                self.worker.on_trained(event)
+            case Mark():
+                self.height.validator.on_mark(event)
+            case LearnerReady():
+                self.is_learner_ready = True
+            case Orders():
+                self._orders, self.gate.wait_for_all = event, event.wait_for_all
+                self._approve()
+
+    def _on_message(self, peer: Name, message: Message) -> None:
+        if peer not in self.chain.members:
+            self.context.dropped["not a member"] += 1
+            return
+        match message:
+            case Gossip(signed):
+                require(len(signed.body) <= self.context.limits.record_bytes_max, "too large")
+                self._on_record(peer, signed, decode(signed.body, Gossiped))
+            case Status():
+                self._on_status(peer, message)
+            case GetUpdates(digests):
+                held = self.height.held
+                self._reply(peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held))
+            case GetBlocks(after):
+                if self._charge(peer, max(BATCH_BYTES, self.context.limits.block_bytes_usual)):
+                    self.context.effects.block_requests.append((peer, after))
+            case Blocks(commits):
+                self._on_blocks(peer, commits)
+
+    def _on_record(self, peer: Name, signed: Signed, record: Gossiped) -> None:
+        if record.height == self.chain.next_height:
+            self.height.on_record(peer, signed, record)
+        elif record.height > self.chain.next_height:
+            self._early.add(peer, signed, record)
+        else:
+            self.context.dropped["stale"] += 1
+
+    def _on_status(self, peer: Name, status: Status) -> None:
+        self.peers.on_status(peer, status)
+        self.gate.on_status(status)
+        self.amnesia.on_status(peer, status)
+        if status.holds is not None and status.height == self.chain.state.height:
+            self._reply(peer, self.height.get_lacking(status.round, status.holds))
+        self.approvals.set(peer, status.approval)
+
+    def _on_blocks(self, peer: Name, commits: tuple[Commit, ...]) -> None:
+        require(self._puller.accepts(peer) and commits, "blocks that we did not ask for")
+        was_sound = False
+        try:
+            for commit in commits:
+                if read(commit.block.header, Header).height > self.chain.state.height:
+                    self._commit(commit, apply_commit(self.chain, commit))
+            was_sound = True
+        finally:
+            self._puller.on_reply(peer, was_sound)
+
+    def _advance(self) -> None:
+        context = self.context
+        while True:
+            self.amnesia.advance()
+            self.peers.on_status(context.me, self._get_status())
+            self.gate.advance()
+            can_work = self.peers.is_working(context.me) and not self._is_behind()
+            if can_work:
+                self.height.work(self.worker)
+            if self.gate.is_open:
+                self.height.collection.advance()
+            if can_work:
+                self.height.validate()
+            decided = self.height.agree(self.approvals.get_ready())
+            if decided is None:
+                break
+            self._commit(decided[0], decided[1].chain)
+        self._puller.advance()
+        self._announce()
+
+    def _is_behind(self) -> bool:
+        ahead = [h for h in self.peers.get_heights().values() if h > self.chain.state.height]
+        return len(ahead) > self.chain.faulty_max
+
+    def _commit(self, commit: Commit, chain: Chain) -> None:
+        context, before = self.context, self.chain.state
+        writes = context.effects.writes
+        writes.commits.append(commit)
+        writes.state = chain.state
+        writes.journal.clear()
+        own_update = self.height.collection.updates.get(context.me)
+        if own_update and chain.state.round > before.round:
+            self.worker.on_commit(read(commit.block.header, Header), own_update.digest)
+        if backoff_s := get_backoff_s(chain.state.idle_blocks):
+            context.effects.warnings.append(
+                f"{chain.state.idle_blocks} blocks in a row had too few accepted updates; "
+                f"trying again in {backoff_s:.1f} s"
+            )
+
+        context.chain = chain
+        if chain.state.epoch != before.epoch:
+            self.approvals.clear()
+            self._approve()
+        self._puller.on_commit()
+        scoring_s = self.height.collection.scoring_s
+        self.height = Height(context, self.peers, self.amnesia.may_sign, scoring_s)
+        for peer, signed, record in self._early.take(chain.next_height):
+            with self._counting_bad_input():
+                self.height.on_record(peer, signed, record)
+
+    def _approve(self) -> None:
+        change = self._orders.approval
+        stands = change is not None and change.epoch == self.chain.state.epoch
+        self._approval = self.context.signer.sign(change).signed if change and stands else None
+        with self._counting_bad_input():
+            self.approvals.set(self.context.me, self._approval)
+
+    def _get_status(self, asks_for_repair: bool = False) -> Status:
+        return Status(
+            height=self.chain.state.height,
+            round=self.height.agreement.consensus.round,
+            working=self.is_learner_ready and self.amnesia.may_sign,
+            started=self.gate.is_open,
+            holds=tuple(self.height.held) if asks_for_repair else None,
+            approval=self._approval,
+            address=self._orders.address,
+        )
+
+    def _announce(self) -> None:
+        context, status = self.context, self._get_status()
+        news = status.height, status.working, status.started, status.approval
+        if context.has_reached(self._tick_at):
+            self._tick_at = context.now + TICK_S
+            context.has_reached(self._tick_at)
+            context.send(self.chain.members, self._get_status(asks_for_repair=True))
+        elif news != self._announced:
+            context.send(self.chain.members, status)
+        self._announced = news
+
+    def _greet(self, peer: Name) -> None:
+        """Whatever we sent while the link was down is gone."""
+        self.context.send([peer], self._get_status(asks_for_repair=True))
+        held = (entry.authentic.signed for entry in self.height.held.values())
+        self._reply(peer, (signed for signed in held if signed.signer == self.context.me))
+
+    def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
+        if self._charge(peer, _REPLY_BYTES_MIN):
+            for signed in records:
+                self.peers[peer].replies.charge(len(signed.body))
+                self.context.send([peer], Gossip(signed))
+
+    def _charge(self, peer: Name, reply_bytes: int) -> bool:
+        is_within_budget = self.peers[peer].replies.spend(self.context.now, reply_bytes)
+        self.context.dropped["too many requests"] += not is_within_budget
+        return is_within_budget
+
+    @contextmanager
+    def _counting_bad_input(self) -> Iterator[None]:
+        try:
+            yield
+        except EncodingError:
+            self.context.dropped["malformed"] += 1
+        except SignatureError:
+            self.context.dropped["bad signature"] += 1
+        except RuleError:
+            self.context.dropped["against the rules"] += 1

@@ -1,0 +1,85 @@
+"""The two roles that need the learner: the worker and the validator."""
+
+from ledger.codec import Hash
+from ledger.records import Header, Mark, Update, Verdict
+from ledger.signing import Authentic
+from node.core.collection import Collection
+from node.core.context import Context
+from node.core.events import Memory
+from node.core.jobs import Attempt, Score, Train, Trained
+
+
+class Worker:
+    """Outlives a height, because an idle block leaves its training valid."""
+
+    def __init__(self, context: Context, memory: Memory) -> None:
+        self.late_updates = 0
+        self._context = context
+        self._memory = memory
+        self._running: Attempt | None = None
+        self._trained: Trained | None = None
+
+    @property
+    def _attempt(self) -> Attempt:
+        state = self._context.chain.state
+        return Attempt(state.round, state.attempt)
+
+    def on_trained(self, trained: Trained) -> None:
+        self._running, self._trained = None, trained
+        if trained.attempt != self._attempt:
+            self._report_late(trained.attempt.round + 1)
+
+    def on_commit(self, header: Header, own_update: Hash) -> None:
+        """Call for a block that trained, if we had sent an update for it."""
+        if not any(o.update == own_update and o.standing != "late" for o in header.outcomes):
+            self._report_late(header.rounds_trained)
+
+    def next_update(self) -> Authentic[Update] | None:
+        """Starts training if need be, and publishes the update once it is there."""
+        context, trained = self._context, self._trained
+        state = context.chain.state
+        before = self._memory.before if self._memory.round == state.round else self._memory.after
+        if trained is None or trained.attempt != self._attempt:
+            if self._running is None:
+                self._running = self._attempt
+                job = Train(self._attempt, state.parameters, state.held_classes, before)
+                context.effects.jobs.append(job)
+            return None
+        if trained.memory:
+            self._memory = Memory(state.round, before, trained.memory)
+            context.effects.writes.memory = self._memory
+        height = context.chain.next_height
+        return context.publish(
+            Update(height, state.head, trained.label_counts, trained.loss, trained.values)
+        )
+
+    def _report_late(self, round: int) -> None:
+        self.late_updates += 1
+        self._context.effects.warnings.append(
+            f"our update for round {round} was late, and the chain went on without it"
+        )
+
+
+class Validator:
+    """For one height. Scores each update as it arrives, and signs all the marks at once."""
+
+    def __init__(self, context: Context, collection: Collection) -> None:
+        self._context = context
+        self._collection = collection
+        self._marks: dict[Hash, Mark | None] = {}
+
+    def on_mark(self, mark: Mark) -> None:
+        if mark.update in self._marks:
+            self._marks[mark.update] = mark
+
+    def next_verdict(self) -> Authentic[Verdict] | None:
+        context, state = self._context, self._context.chain.state
+        for update in self._collection.updates.values():
+            if update.digest not in self._marks:
+                self._marks[update.digest] = None
+                job = Score(update.digest, update.record, state.parameters, state.held_classes)
+                context.effects.jobs.append(job)
+        marks = tuple(mark for mark in self._marks.values() if mark)
+        if not self._collection.are_updates_closed or len(marks) < len(self._marks):
+            return None
+        return context.publish(Verdict(context.chain.next_height, state.head, marks))

@@ -1,0 +1,49 @@
+"""Explains a pause to people: whom the node is waiting for, and why."""
+
+from typing import NamedTuple
+
+from ledger.codec import Name
+from node.core.limits import LAG_BLOCKS_MAX, get_backoff_s
+from node.core.machine import Core
+
+_NOTICEABLE_S = 1.0
+
+
+class Waiting(NamedTuple):
+    reason: str = ""
+    names: tuple[Name, ...] = ()
+
+
+def explain_wait(core: Core) -> Waiting:
+    chain, context = core.chain, core.context
+    lead = max(core.peers.get_heights().values(), default=0) - chain.state.height
+    absent = tuple(name for name in chain.members if not core.peers.is_present(name))
+    if context.me not in chain.members:
+        return Waiting("to be admitted as a member")
+    if lead > LAG_BLOCKS_MAX:
+        return Waiting(f"to catch up on {lead} blocks")
+    if chain.is_finished:
+        return Waiting()
+    if not core.amnesia.may_sign:
+        return Waiting("for the others to pass every height it may have signed at", absent)
+    if not core.gate.is_open:
+        return Waiting("for all members to start", tuple(core.gate.get_missing()))
+    if len(chain.members) - len(absent) < chain.quorum:
+        return Waiting(f"for a quorum of {chain.quorum}", absent)
+    if context.now < core.height.began_at + _NOTICEABLE_S:
+        return Waiting()
+    return _explain_phase(core)
+
+
+def _explain_phase(core: Core) -> Waiting:
+    chain, collection, agreement = core.chain, core.height.collection, core.height.agreement
+    if core.context.now < core.height.began_at + get_backoff_s(chain.state.idle_blocks):
+        return Waiting(f"after {chain.state.idle_blocks} blocks with too few accepted updates")
+    if not collection.are_updates_closed:
+        undelivered = [name for name in chain.workers if name not in collection.updates]
+        return Waiting("for updates", tuple(collection.get_missing_updates() or undelivered))
+    if not collection.is_closed:
+        return Waiting("for verdicts", tuple(collection.get_missing_verdicts()))
+    if "propose" in agreement.consensus.get_timers():
+        return Waiting("for a proposal", (chain.get_proposer(agreement.consensus.round),))
+    return Waiting("for votes", tuple(agreement.get_missing_votes("precommit")))

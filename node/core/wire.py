@@ -1,0 +1,41 @@
+"""What members say to each other. Links authenticate the sender; records carry signatures."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from ledger.codec import Count, Data, Hash
+from ledger.records import Commit, Signed
+
+PROTOCOL_VERSION = 1
+
+
+class Status(Data, frozen=True, tag="status"):
+    """Sent on every tick, commit and new link. It is also the heartbeat."""
+
+    height: Count
+    round: Count  # of consensus
+    working: bool  # can train, score and sign
+    started: bool  # no longer waits for the others to start
+    holds: tuple[Hash, ...] | None = None  # asks for this height's other records
+    approval: Signed | None = None
+    address: Annotated[str, Meta(max_length=300)] = ""
+
+
+class Gossip(Data, frozen=True, tag="gossip"):
+    record: Signed
+
+
+class GetUpdates(Data, frozen=True, tag="get-updates"):
+    digests: tuple[Hash, ...]
+
+
+class GetBlocks(Data, frozen=True, tag="get-blocks"):
+    after: Count
+
+
+class Blocks(Data, frozen=True, tag="blocks"):
+    commits: tuple[Commit, ...]
+
+
+Message = Status | Gossip | GetUpdates | GetBlocks | Blocks

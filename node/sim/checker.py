@@ -1,0 +1,70 @@
+"""Watches every disk and every link, and raises the moment a promise is broken."""
+
+from collections import defaultdict
+
+from ledger.blocks import apply_commit
+from ledger.codec import Hash, Name, decode
+from ledger.errors import RuleError
+from ledger.genesis import Genesis
+from ledger.records import Commit, Proposal, Signed, Vote
+from ledger.state import Chain
+from node.core.height import Gossiped
+from node.core.wire import Gossip, Message, Status
+
+
+class BrokenPromise(Exception):
+    pass
+
+
+class Checker:
+    def __init__(self, genesis: Genesis) -> None:
+        self.chains = [Chain.start(genesis)]  # after each block
+        self.liars: set[Name] = set()
+        self._signed: dict[tuple[object, ...], bytes] = {}
+        self._precommitters: dict[Vote, set[Name]] = defaultdict(set)
+        self._certifiable: dict[int, Hash] = {}
+        self._announced: dict[Name, int] = defaultdict(int)
+
+    def on_commit(self, name: Name, height: int, commit: Commit) -> None:
+        if height == len(self.chains):
+            try:
+                self.chains.append(apply_commit(self.chains[-1], commit))
+            except RuleError as error:
+                raise BrokenPromise(f"{name} committed invalid block {height}: {error}") from error
+        elif commit.block.header.digest() != self.chains[height].state.head:
+            raise BrokenPromise(f"fork: {name} committed another block at height {height}")
+
+    def on_send(self, name: Name, message: Message) -> None:
+        if name in self.liars:
+            return
+        if isinstance(message, Status):
+            self._announced[name] = message.height
+        elif isinstance(message, Gossip) and message.record.signer == name:
+            self._on_signed(message.record)
+
+    def on_boot(self, name: Name, height: int) -> None:
+        if height < self._announced[name]:
+            raise BrokenPromise(f"lost block: {name} had announced {self._announced[name]}")
+
+    def on_wipe(self, name: Name) -> None:
+        self._announced[name] = 0
+
+    def _on_signed(self, signed: Signed) -> None:
+        record = decode(signed.body, Gossiped)
+        slot: tuple[object, ...] = (signed.signer, type(record).__name__, record.height)
+        if isinstance(record, Proposal | Vote):
+            slot += (record.round, getattr(record, "step", ""))
+        if self._signed.setdefault(slot, signed.body) != signed.body:
+            raise BrokenPromise(f"signed twice: {slot}")
+        if isinstance(record, Vote) and record.step == "precommit" and record.block:
+            self._on_precommit(signed.signer, record, record.block)
+
+    def _on_precommit(self, voter: Name, vote: Vote, block: Hash) -> None:
+        """Two blocks that could each be certified are a fork, even if nobody holds the votes."""
+        self._precommitters[vote].add(voter)
+        if vote.height > len(self.chains):
+            return
+        chain = self.chains[vote.height - 1]
+        backers = (self._precommitters[vote] | self.liars) & chain.members.keys()
+        if len(backers) >= chain.quorum and self._certifiable.setdefault(vote.height, block) != block:
+            raise BrokenPromise(f"fork: two blocks have a quorum at height {vote.height}")

@@ -1,0 +1,115 @@
+"""Members that lie. Each runs the honest core, and distorts what it sends."""
+
+import random
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledger.blocks import Contents, mine
+from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
+from ledger.consensus import STEPS
+from ledger.records import Header, Proposal, Update, Verdict, Vote
+from ledger.signing import read
+from node.core.height import Gossiped
+from node.core.machine import Core
+from node.core.wire import Blocks, Gossip, Message, Status
+
+
+def _get_own_record(core: Core, message: Message) -> Any:
+    if isinstance(message, Gossip) and message.record.signer == core.context.me:
+        return decode(message.record.body, Gossiped)
+    return None
+
+
+def _gossip(core: Core, record: Gossiped) -> Gossip:
+    return Gossip(core.context.signer.sign(record).signed)
+
+
+@dataclass
+class _Seeded:
+    random: random.Random
+
+
+class Equivocator(_Seeded):
+    """Signs two of everything, and shows each half of the network one of them."""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        record, chain = _get_own_record(core, message), core.chain
+        if record is None or record.height != chain.next_height or sha256(peer.encode())[0] % 2:
+            return [message]
+        match record:
+            case Update():
+                values = pack_vector(unpack_vector(record.values) * 0.5)
+                return [_gossip(core, replace(record, values=values))]
+            case Verdict():
+                marks = tuple(replace(mark, score=-mark.score) for mark in record.marks)
+                return [_gossip(core, replace(record, marks=marks))]
+            case Proposal():
+                collection = core.height.collection
+                updates = [update for _, update in sorted(collection.updates.items())]
+                verdicts = [verdict for _, verdict in sorted(collection.verdicts.items())]
+                contents = Contents(updates, verdicts[1:])
+                twin = mine(chain, core.context.signer, record.round, contents)
+                votes = [Vote(record.height, record.round, step, twin.hash) for step in STEPS]
+                proposal = replace(record, header=twin.block.header, prevotes=())
+                return [_gossip(core, lie) for lie in (proposal, *votes)]
+        return [_gossip(core, replace(record, block=None if record.block else sha256()))]
+
+
+class Forger(_Seeded):
+    """Proposes blocks that break the rules, and serves altered ones to those catching up."""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        if isinstance(message, Blocks) and message.commits:
+            commit = message.commits[0]
+            thin = replace(commit, precommits=commit.precommits[1:])
+            altered = replace(commit, block=replace(commit.block, parameters=bytes(4)))
+            return [Blocks((self.random.choice([thin, altered]),))]
+        record = _get_own_record(core, message)
+        if not isinstance(record, Proposal):
+            return [message]
+        header = read(record.header, Header)
+        greedy = replace(header, rewards=((core.context.me, 10**6),))
+        forged = core.context.signer.sign(
+            greedy if record.height % 2 else replace(header, model_hash=sha256())
+        )
+        votes = [Vote(record.height, record.round, step, forged.digest) for step in STEPS]
+        proposal = replace(record, header=forged.signed, prevotes=())
+        return [_gossip(core, lie) for lie in (proposal, *votes)]
+
+
+class Withholder(_Seeded):
+    """Claims to be far ahead and hard at work, and sends next to nothing."""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        if isinstance(message, Status):
+            return [replace(message, height=message.height + 100, working=True)]
+        return [message] if self.random.random() < 0.2 else []
+
+
+@dataclass
+class Replayer(_Seeded):
+    """Sends old messages again, and passes its own records off as other members'."""
+
+    _past: list[Message] = field(default_factory=list)
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        self._past.append(message)
+        old = self.random.choice(self._past)
+        if isinstance(old, Gossip) and self.random.random() < 0.2:
+            old = Gossip(replace(old.record, signer=self.random.choice(list(core.chain.members))))
+        return [message, old]
+
+
+class Flooder(_Seeded):
+    """Adds votes for heights and rounds far in the future."""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        height = core.chain.next_height + self.random.choice([0, 0, 1, 2, 10**6])
+        round = self.random.choice([1, 2, 3, self.random.randrange(10**9)])
+        vote = Vote(height, round, self.random.choice(STEPS), self.random.randbytes(32))
+        return [message, _gossip(core, vote)]
+
+
+LIARS = (Equivocator, Forger, Withholder, Replayer, Flooder)

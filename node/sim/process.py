@@ -1,0 +1,58 @@
+"""One simulated member: a disk that survives crashes, and a core that does not."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ledger.codec import Name
+from ledger.records import Commit
+from ledger.signing import Signer
+from node.core.events import Event, Orders, Saved, Writes
+from node.core.jobs import Learner
+from node.core.machine import Core
+from node.core.wire import Message
+
+
+class Liar(Protocol):
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        """What `peer` gets instead of the honest `message`."""
+        ...
+
+
+@dataclass
+class Disk:
+    saved: Saved
+    commits: list[Commit] = field(default_factory=list)
+
+    def write(self, writes: Writes) -> None:
+        state, journal, memory, silent_through = self.saved
+        self.commits += writes.commits
+        self.saved = Saved(
+            writes.state or state,
+            (*(() if writes.state else journal), *writes.journal),
+            writes.memory or memory,
+            writes.silent_through or silent_through,
+        )
+
+
+@dataclass
+class Process:
+    signer: Signer
+    learner: Learner
+    disk: Disk
+    orders: Orders = field(default_factory=Orders)
+    liar: Liar | None = None
+    training_s: float = 0.05
+    scoring_s: float = 0.01
+    core: Core | None = None  # None while it is down
+    is_frozen: bool = False
+    inbox: list[Event] = field(default_factory=list)
+    wake_at: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> Name:
+        return self.signer.name
+
+    @property
+    def height(self) -> int:
+        return self.disk.saved.state.height

@@ -1,0 +1,62 @@
+"""A task small enough to run ten thousand times: walk four parameters towards a target."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+
+from ledger.codec import Name, pack_vector, sha256, unpack_vector
+from ledger.genesis import CHAIN_FORMAT, SCORE_MAX, Adam, Genesis, Pay, Screening, Task
+from ledger.keys import Identity
+from ledger.members import Member, Role
+from ledger.records import Mark
+from node.core.jobs import Score, Train, Trained
+
+_TARGET = np.array([100.0, -200.0, 300.0, -400.0])
+_STAKE = 10_000
+
+
+def get_identity(name: Name) -> Identity:
+    return Identity(sha256(b"simulated", name.encode()))
+
+
+def get_member(name: Name, role: Role) -> Member:
+    identity = get_identity(name)
+    return Member(name, role, identity.signing_key, identity.link_key, _STAKE)
+
+
+def make_genesis(
+    workers: int = 7,
+    miners: int = 2,
+    byzantine: int | None = None,
+    rounds: int = 10_000,
+    seed: int = 0,
+) -> Genesis:
+    members = [get_member(f"worker-{index}", "worker") for index in range(workers)]
+    members += [get_member(f"miner-{index}", "miner") for index in range(miners)]
+    task = Task(
+        rounds,
+        seed,
+        class_count=2,
+        aggregation=Adam(((len(_TARGET), 0.01),), 0.05, 0.9, 0.99),
+        screening=Screening(0, 100, 8, 3.0, 3),
+        pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8),
+        reference_hash=sha256(),
+        learning=b"",
+    )
+    members.sort(key=lambda member: member.name)
+    return Genesis(CHAIN_FORMAT, tuple(members), byzantine, task, pack_vector(_TARGET * 0))
+
+
+class ToyLearner(NamedTuple):
+    name: Name
+
+    def train(self, job: Train) -> Trained:
+        noise = random.Random(f"{self.name} {job.attempt}").gauss(0, 10)
+        gradient = unpack_vector(job.parameters) - _TARGET + noise
+        return Trained(job.attempt, pack_vector(gradient), (5, 5), loss=1.0)
+
+    def score(self, job: Score) -> Mark:
+        expected = unpack_vector(job.parameters) - _TARGET
+        is_downhill = expected @ unpack_vector(job.update.values) > 0
+        return Mark(job.digest, SCORE_MAX if is_downhill else -SCORE_MAX, None)

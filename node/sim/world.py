@@ -1,0 +1,214 @@
+"""Virtual time, processes and the links between them. One seed decides everything."""
+
+import functools
+import heapq
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ledger.codec import Name, decode
+from ledger.genesis import Genesis
+from ledger.keys import Identity
+from ledger.records import Signed, Vote
+from ledger.signing import Signer
+from ledger.state import Chain
+from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
+from node.core.height import Gossiped
+from node.core.jobs import Learner, Train, run_job
+from node.core.limits import Limits
+from node.core.machine import Core
+from node.core.wire import Blocks, Gossip, Message
+from node.sim.checker import Checker
+from node.sim.process import Disk, Process
+from node.sim.toy import ToyLearner, get_identity
+
+Filter = Callable[[Name, Name, Message], bool]  # (sender, receiver, message) -> whether to drop
+
+_BATCH_BLOCKS = 4  # small, so that short runs still need several batches
+_POLL_S = 0.002  # events this close together reach the core in one step
+
+
+@dataclass
+class Weather:
+    delay_s: tuple[float, float] = (0.001, 0.005)
+    loss: dict[str, float] = field(default_factory=dict)  # by `get_kind`
+    duplication: float = 0.0
+    straggling: float = 0.0  # the chance that a message takes seconds
+    crashing: float = 0.0  # the chance, at each write, of dying between two effects
+
+
+def get_kind(message: Message) -> str:
+    """The name of the message, of the record in it, or of the vote's step."""
+    if isinstance(message, Gossip):
+        return _get_record_kind(message.record)
+    return type(message).__name__.lower()
+
+
+@functools.lru_cache(64)
+def _get_record_kind(signed: Signed) -> str:
+    record = decode(signed.body, Gossiped)
+    return record.step if isinstance(record, Vote) else type(record).__name__.lower()
+
+
+class World:
+    def __init__(self, genesis: Genesis, seed: int = 0) -> None:
+        self.genesis = genesis
+        self.random = random.Random(seed)
+        self.now = 0.0
+        self.weather = Weather()
+        self.filters: list[Filter] = []
+        self.processes: dict[Name, Process] = {}
+        self.checker = Checker(genesis)
+        self._limits = Limits(genesis)
+        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._sequence = itertools.count()
+
+    @classmethod
+    def of_toys(cls, genesis: Genesis, seed: int = 0) -> "World":
+        world = cls(genesis, seed)
+        for member in genesis.members:
+            world.add(member.name, get_identity(member.name), ToyLearner(member.name))
+        return world
+
+    @property
+    def chain(self) -> Chain:
+        """The longest that any honest member has committed."""
+        return self.checker.chains[-1]
+
+    def add(self, name: Name, identity: Identity, learner: Learner) -> None:
+        disk = Disk(Saved(Chain.start(self.genesis).state))
+        self.processes[name] = Process(Signer(name, identity, self.genesis.hash), learner, disk)
+
+    def after(self, delay_s: float, action: Callable[[], object]) -> None:
+        heapq.heappush(self._agenda, (self.now + delay_s, next(self._sequence), action))
+
+    def run_until(self, condition: Callable[[], object], limit_s: float) -> bool:
+        """Returns whether the condition came true in time."""
+        deadline = self.now + limit_s
+        while not condition():
+            if not self._agenda or self._agenda[0][0] > deadline:
+                self.now = deadline
+                return False
+            self.now, _, action = heapq.heappop(self._agenda)
+            action()
+        return True
+
+    def run_for(self, duration_s: float) -> None:
+        self.run_until(lambda: False, duration_s)
+
+    def start(self, *names: Name, warm_up_s: float = 0.1) -> None:
+        for process in self._select(names):
+            if process.core:
+                continue
+            self.checker.on_boot(process.name, process.height)
+            saved = process.disk.saved
+            process.core = Core(self.genesis, process.signer, saved, self._limits, self.now)
+            process.wake_at = math.inf
+            self._post(process, process.orders, 0)
+            self._post(process, LearnerReady(), warm_up_s)
+            for other in self.processes.values():
+                if other.core and other is not process:
+                    self._post(process, LinkChanged(other.name, True), 0.01)
+                    self._post(other, LinkChanged(process.name, True), 0.01)
+
+    def kill(self, *names: Name) -> None:
+        for process in self._select(names):
+            if process.core:
+                process.core, process.inbox, process.is_frozen = None, [], False
+                for other in self.processes.values():
+                    self._post(other, LinkChanged(process.name, False), 0.005)
+
+    def wipe(self, name: Name) -> None:
+        """The store is lost, and the operator rebuilds it."""
+        self.kill(name)
+        self.checker.on_wipe(name)
+        self.processes[name].disk = Disk(Saved(self.checker.chains[0].state, silent_through=None))
+
+    def freeze(self, name: Name, is_frozen: bool = True) -> None:
+        process = self.processes[name]
+        process.is_frozen, process.wake_at = is_frozen, math.inf
+        self._wake(process, self.now)
+
+    def order(self, name: Name, orders: Orders) -> None:
+        self.processes[name].orders = orders
+        self._post(self.processes[name], orders, 0)
+
+    def partition(self, side: Iterable[Name], is_one_way: bool = False) -> Filter:
+        """Silently drops what leaves `side` and, unless one-way, what enters it."""
+        inside = set(side)
+
+        def crosses(sender: Name, receiver: Name, message: Message) -> bool:
+            return (sender in inside) != (receiver in inside) and (sender in inside or not is_one_way)
+
+        self.filters.append(crosses)
+        return crosses
+
+    def _select(self, names: tuple[Name, ...]) -> list[Process]:
+        return [self.processes[name] for name in names or self.processes]
+
+    def _post(self, process: Process, event: Event, delay_s: float) -> None:
+        core = process.core
+
+        def deliver() -> None:
+            if process.core is core:  # as with TCP, a new process gets nothing meant for the old
+                process.inbox.append(event)
+                self._wake(process, self.now + _POLL_S)
+
+        if core:
+            self.after(delay_s, deliver)
+
+    def _wake(self, process: Process, at: float) -> None:
+        def wake() -> None:
+            if process.wake_at == at and process.core and not process.is_frozen:
+                events, process.inbox, process.wake_at = process.inbox, [], math.inf
+                self._carry_out(process, process.core, process.core.step(self.now, events))
+
+        if at < process.wake_at:
+            process.wake_at = at
+            heapq.heappush(self._agenda, (at, next(self._sequence), wake))
+
+    def _carry_out(self, process: Process, core: Core, effects: Effects) -> None:
+        sends = [(peer, message) for peers, message in effects.sends for peer in peers]
+        crashes = bool(effects.writes) and self.random.random() < self.weather.crashing
+        if crashes:
+            sends = sends[: self.random.randint(0, len(sends))]
+        if not crashes or self.random.random() < 0.7:
+            self._write(process, effects)
+            for peer, after in effects.block_requests:
+                sends.append((peer, Blocks(tuple(process.disk.commits[after:][:_BATCH_BLOCKS]))))
+            self._send_all(process, core, sends)
+        if crashes:
+            self.kill(process.name)
+            self.after(self.random.expovariate(2), lambda: self.start(process.name))
+            return
+        for job in effects.jobs:
+            job_s = process.training_s if isinstance(job, Train) else process.scoring_s
+            self._post(process, run_job(process.learner, job), job_s * self.random.uniform(0.8, 1.2))
+        process.warnings += effects.warnings
+        self._wake(process, effects.wake_at)
+
+    def _write(self, process: Process, effects: Effects) -> None:
+        for height, commit in enumerate(effects.writes.commits, process.height + 1):
+            self.checker.on_commit(process.name, height, commit)
+        process.disk.write(effects.writes)
+
+    def _send_all(self, process: Process, core: Core, sends: list[tuple[Name, Message]]) -> None:
+        for message in {id(message): message for _, message in sends}.values():
+            self.checker.on_send(process.name, message)
+        for peer, honest in sends:
+            for message in process.liar.distort(core, peer, honest) if process.liar else [honest]:
+                self._transmit(process.name, peer, message)
+
+    def _transmit(self, sender: Name, receiver: Name, message: Message) -> None:
+        weather, chance = self.weather, self.random.random
+        if any(drops(sender, receiver, message) for drops in self.filters):
+            return
+        if weather.loss and chance() < weather.loss.get(get_kind(message), 0):
+            return
+        for _ in range(1 + (chance() < weather.duplication)):
+            delay_s = self.random.uniform(*weather.delay_s)
+            if chance() < weather.straggling:
+                delay_s += self.random.uniform(0, 5)
+            self._post(self.processes[receiver], Received(sender, message), delay_s)

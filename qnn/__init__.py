@@ -1,0 +1,1 @@
+"""The learning: data, encodings, circuits, the engine, models, training and scoring."""

@@ -1,0 +1,40 @@
+import hashlib
+from pathlib import Path
+from typing import NamedTuple, Self
+from zipfile import BadZipFile
+
+import numpy as np
+
+from qnn.arrays import Array
+from qnn.errors import LearningError
+
+
+class Samples(NamedTuple):
+    inputs: Array
+    labels: Array  # indices into the task's classes
+
+    def take(self, selection: Array | slice) -> Self:
+        return type(self)(self.inputs[selection], self.labels[selection])
+
+    def digest(self) -> bytes:
+        hasher = hashlib.sha256(repr(self.inputs.shape).encode())
+        hasher.update(self.inputs.astype("<f4").tobytes())
+        hasher.update(self.labels.astype("<i4").tobytes())
+        return hasher.digest()
+
+    def save(self, path: Path) -> None:
+        np.savez(path, inputs=self.inputs, labels=self.labels)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file, np.load(file) as arrays:
+                return cls(arrays["inputs"], arrays["labels"])
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
+            raise LearningError(f"cannot read {path} ({error}); restore it from a copy") from error
+
+
+class Dataset(NamedTuple):
+    classes: tuple[str, ...]
+    train: Samples
+    test: Samples

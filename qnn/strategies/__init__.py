@@ -1,0 +1,1 @@
+"""A strategy says what a worker computes, and how a validator scores it."""

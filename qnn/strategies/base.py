@@ -1,0 +1,29 @@
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from qnn.arrays import Array, Floats, Mask
+
+
+class Contribution(NamedTuple):
+    values: Floats
+    label_counts: Array
+    loss: float
+    memory: bytes = b""  # private state that the worker's next round starts from
+
+
+class Assessment(NamedTuple):
+    quality: float  # from -1 (harmful) to 1 (just as expected)
+    expected_norm: float | None = None
+
+
+class Strategy(Protocol):
+    """`held` marks the classes that the last accepted updates had, and none at the start."""
+
+    def train(
+        self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
+    ) -> Contribution: ...
+
+    def assess(
+        self, parameters: Floats, held: Mask, values: Floats, label_counts: Array
+    ) -> Assessment: ...
