@@ -54,7 +54,9 @@ def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> tuple[bytes, Momen
     zeros = bytes(gradient.nbytes)
     before = chain.state.moments or Moments(zeros, zeros, 1.0, 1.0)
     first = np.frombuffer(before.first, "<f8") * adam.beta1 + gradient * (1 - adam.beta1)
-    second = np.frombuffer(before.second, "<f8") * adam.beta2 + gradient * gradient * (1 - adam.beta2)
+    second = np.frombuffer(before.second, "<f8") * adam.beta2 + gradient * gradient * (
+        1 - adam.beta2
+    )
     beta1_power, beta2_power = before.beta1_power * adam.beta1, before.beta2_power * adam.beta2
     direction = first / (1 - beta1_power) / (np.sqrt(second / (1 - beta2_power)) + _ADAM_EPSILON)
 

@@ -87,11 +87,15 @@ def judge(
 def _rule(chain: Chain, update: Authentic[Update], marks: dict[Name, Mark]) -> Ruling:
     """Either ruling takes f + 1 validators, so f liars can neither pass nor refuse an update."""
     f = chain.faulty_max
-    passed_by = tuple(v for v, mark in marks.items() if is_passing(chain, update.signer, mark.score))
+    passed_by = tuple(
+        v for v, mark in marks.items() if is_passing(chain, update.signer, mark.score)
+    )
     failed_by = tuple(validator for validator in marks if validator not in passed_by)
     scores = sorted(mark.score for mark in marks.values())
     if len(passed_by) > f:
-        norms = sorted(math.inf if m.expected_norm is None else m.expected_norm for m in marks.values())
+        norms = sorted(
+            math.inf if m.expected_norm is None else m.expected_norm for m in marks.values()
+        )
         norm = None if norms[-f - 1] == math.inf else norms[-f - 1]
         return Ruling(update, "accepted", scores[-f - 1], norm, passed_by, failed_by)
     if len(failed_by) > f:

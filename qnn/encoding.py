@@ -25,7 +25,9 @@ class Encoder:
         for start in range(0, len(images), _BLOCK_SAMPLES):
             block = slice(start, start + _BLOCK_SAMPLES)
             pixels = images[block].astype(np.float32) / 255 - self._centre
-            states[block] = _normalise((self._rows @ pixels @ self._columns).reshape(-1, self._size))
+            states[block] = _normalise(
+                (self._rows @ pixels @ self._columns).reshape(-1, self._size)
+            )
         return states
 
 
@@ -35,7 +37,7 @@ def _resizing(old: int, new: int, antialias: bool) -> Floats:
     return np.asarray(jax.image.resize(identity, (new, old), "bilinear", antialias))
 
 
-def _normalise(vectors: Floats) -> Floats:
+def _normalise(vectors: Array) -> Array:
     """A vector of zeros is no state, so it becomes the uniform one."""
     vectors[~vectors.any(axis=1)] = 1
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,5 +1,7 @@
 """Runs a fused program in JAX. See `qnn.fusion` for the layout of the state."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from qnn.fusion import Program
 def amplitudes(program: Program, angles: Array, inputs: Array) -> Array:
     """Maps real unit vectors [sample, basis state] to [real or imaginary, basis state, sample]."""
 
-    def step(state: Array, operands: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def step(state: Array, operands: Any) -> tuple[Array, None]:
         matrix, rows, inverse = operands
         gathered = _permute(state, rows, inverse).reshape(len(matrix), -1)
         return (matrix @ gathered).reshape(state.shape), None
@@ -25,8 +27,8 @@ def amplitudes(program: Program, angles: Array, inputs: Array) -> Array:
 
 def probabilities(program: Program, angles: Array, inputs: Array) -> Array:
     """The chance of each outcome, as [basis state, sample]. Qubit 0 is the highest bit."""
-    real, imaginary = amplitudes(program, angles, inputs)
-    return real**2 + imaginary**2
+    parts = amplitudes(program, angles, inputs)
+    return jnp.square(parts[0]) + jnp.square(parts[1])
 
 
 def _block_matrices(program: Program, angles: Array) -> Array:

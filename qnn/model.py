@@ -36,9 +36,6 @@ class Model:
         parts = [self._log_chances(parameters, chunk) for (chunk,) in self._chunks(inputs)]
         return np.concatenate(parts)[: len(inputs)]
 
-    def accuracy(self, parameters: Floats, inputs: Floats, labels: Array) -> float:
-        return float(np.mean(self.log_probabilities(parameters, inputs).argmax(axis=1) == labels))
-
     def loss_and_gradient(
         self, parameters: Floats, inputs: Floats, labels: Array, mask: Mask | None = None
     ) -> tuple[float, Floats]:

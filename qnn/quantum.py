@@ -37,9 +37,9 @@ def read_out(spec: Spec, observable: jax.Array, outcomes: jax.Array) -> jax.Arra
     match spec.readout:
         case "z":
             bits = np.arange(2**qubits)[:, None] >> (qubits - 1 - np.arange(classes)) & 1
-            return Z_GAIN * outcomes @ (1 - 2 * bits).astype(np.float32)
+            return jnp.dot(outcomes, Z_GAIN * (1 - 2 * bits).astype(np.float32))
         case "sample":
             return jnp.log(outcomes[:, :classes] + 1e-12)
         case "trained":
             table = observable.reshape(-1, classes)
-            return OBSERVABLE_GAIN * (2**qubits * outcomes - 1) @ table[:-1] + table[-1]
+            return jnp.dot(OBSERVABLE_GAIN * (2**qubits * outcomes - 1), table[:-1]) + table[-1]

@@ -46,7 +46,9 @@ class Puller:
     def advance(self) -> None:
         context, height = self._context, self._context.chain.state.height
         if self._asking:
-            if not context.has_reached(self._asked_at[self._asking] + context.limits.pull_timeout_s):
+            if not context.has_reached(
+                self._asked_at[self._asking] + context.limits.pull_timeout_s
+            ):
                 return
             self._failed_at[self._asking], self._asking = context.now, None
         leads = {name: theirs - height for name, theirs in self._peers.get_heights().items()}

@@ -21,6 +21,12 @@ class Context:
         self.effects = Effects()
         self.dropped: Counter[str] = Counter()
 
+    @property
+    def is_member(self) -> bool:
+        """The name alone is not enough: it may stand for keys that ours will replace."""
+        member = self.chain.members.get(self.me)
+        return member is not None and member.signing_key == self.signer.identity.signing_key
+
     def has_reached(self, deadline: float) -> bool:
         """The core's only timer: asking about a future time also sets an alarm for it."""
         if self.now >= deadline:

@@ -93,7 +93,9 @@ class Core:
                 self._on_status(peer, message)
             case GetUpdates(digests):
                 held = self.height.held
-                self._reply(peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held))
+                self._reply(
+                    peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held)
+                )
             case GetBlocks(after):
                 if self._charge(peer, max(BATCH_BYTES, self.context.limits.block_bytes_usual)):
                     self.context.effects.block_requests.append((peer, after))
@@ -179,7 +181,7 @@ class Core:
 
     def _approve(self) -> None:
         change = self._orders.approval
-        stands = change is not None and change.epoch == self.chain.state.epoch
+        stands = change and change.epoch == self.chain.state.epoch and self.context.is_member
         self._approval = self.context.signer.sign(change).signed if change and stands else None
         with self._counting_bad_input():
             self.approvals.set(self.context.me, self._approval)

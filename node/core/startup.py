@@ -56,7 +56,7 @@ class Amnesia:
         return (
             self.silent_through is not None
             and chain.next_height > self.silent_through
-            and self._context.me in chain.members
+            and self._context.is_member
         )
 
     def on_status(self, peer: Name, status: Status) -> None:

@@ -18,7 +18,7 @@ def explain_wait(core: Core) -> Waiting:
     chain, context = core.chain, core.context
     lead = max(core.peers.get_heights().values(), default=0) - chain.state.height
     absent = tuple(name for name in chain.members if not core.peers.is_present(name))
-    if context.me not in chain.members:
+    if not context.is_member:
         return Waiting("to be admitted as a member")
     if lead > LAG_BLOCKS_MAX:
         return Waiting(f"to catch up on {lead} blocks")

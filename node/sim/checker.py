@@ -66,5 +66,8 @@ class Checker:
             return
         chain = self.chains[vote.height - 1]
         backers = (self._precommitters[vote] | self.liars) & chain.members.keys()
-        if len(backers) >= chain.quorum and self._certifiable.setdefault(vote.height, block) != block:
+        if (
+            len(backers) >= chain.quorum
+            and self._certifiable.setdefault(vote.height, block) != block
+        ):
             raise BrokenPromise(f"fork: two blocks have a quorum at height {vote.height}")

@@ -53,7 +53,7 @@ class Equivocator(_Seeded):
                 twin = mine(chain, core.context.signer, record.round, contents)
                 votes = [Vote(record.height, record.round, step, twin.hash) for step in STEPS]
                 proposal = replace(record, header=twin.block.header, prevotes=())
-                return [_gossip(core, lie) for lie in (proposal, *votes)]
+                return [_gossip(core, proposal), *(_gossip(core, vote) for vote in votes)]
         return [_gossip(core, replace(record, block=None if record.block else sha256()))]
 
 
@@ -76,7 +76,7 @@ class Forger(_Seeded):
         )
         votes = [Vote(record.height, record.round, step, forged.digest) for step in STEPS]
         proposal = replace(record, header=forged.signed, prevotes=())
-        return [_gossip(core, lie) for lie in (proposal, *votes)]
+        return [_gossip(core, proposal), *(_gossip(core, vote) for vote in votes)]
 
 
 class Withholder(_Seeded):

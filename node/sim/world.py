@@ -140,7 +140,9 @@ class World:
         inside = set(side)
 
         def crosses(sender: Name, receiver: Name, message: Message) -> bool:
-            return (sender in inside) != (receiver in inside) and (sender in inside or not is_one_way)
+            return (sender in inside) != (receiver in inside) and (
+                sender in inside or not is_one_way
+            )
 
         self.filters.append(crosses)
         return crosses
@@ -185,7 +187,9 @@ class World:
             return
         for job in effects.jobs:
             job_s = process.training_s if isinstance(job, Train) else process.scoring_s
-            self._post(process, run_job(process.learner, job), job_s * self.random.uniform(0.8, 1.2))
+            self._post(
+                process, run_job(process.learner, job), job_s * self.random.uniform(0.8, 1.2)
+            )
         process.warnings += effects.warnings
         self._wake(process, effects.wake_at)
 

@@ -1,6 +1,6 @@
 import hashlib
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -22,16 +22,21 @@ class Samples(NamedTuple):
         hasher.update(self.labels.astype("<i4").tobytes())
         return hasher.digest()
 
-    def save(self, path: Path) -> None:
-        np.savez(path, inputs=self.inputs, labels=self.labels)
+    def save(self, target: Path | BinaryIO) -> None:
+        np.savez(target, inputs=self.inputs, labels=self.labels)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        with path.open("rb") as file:
+            return cls.parse(file, path)
+
+    @classmethod
+    def parse(cls, file: BinaryIO, origin: Path) -> Self:
         try:
-            with path.open("rb") as file, np.load(file) as arrays:
+            with np.load(file) as arrays:
                 return cls(arrays["inputs"], arrays["labels"])
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise LearningError(f"cannot read {path} ({error}); restore it from a copy") from error
+        except (ValueError, KeyError, EOFError, BadZipFile) as error:
+            raise LearningError(f"{origin} is damaged ({error}); restore it from a copy") from error
 
 
 class Dataset(NamedTuple):

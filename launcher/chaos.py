@@ -1,0 +1,180 @@
+"""Faults on a schedule, written or seeded, and how long the chain took to get over each."""
+
+import bisect
+import itertools
+import math
+import random
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+
+from launcher.cluster import Cluster
+from launcher.errors import UserError
+from ledger.state import Chain
+from node.errors import NodeError
+from node.files import read_toml
+from node.home import Home
+from node.store import Store
+
+Action = Literal["kill", "restart", "freeze", "partition"]
+
+_UNDOING = {"kill": "restart", "freeze": "thaw", "partition": "heal"}
+_IN_STEP_S = 0.5  # a node that commits a block this soon after the first has caught up
+
+
+class Fault(Struct, frozen=True, forbid_unknown_fields=True):
+    round: Annotated[int, Meta(ge=0)]  # strikes once this many are trained
+    action: Action
+    nodes: Annotated[tuple[str, ...], Meta(min_length=1)]
+    seconds: Annotated[float, Meta(ge=0, le=1e6)] | None = None  # until it is undone, if ever
+
+
+class _Schedule(Struct, forbid_unknown_fields=True):
+    fault: list[Fault]
+
+
+class Deed(NamedTuple):
+    at: float  # by the wall clock, like the times in the stores
+    action: str
+    nodes: tuple[str, ...]
+
+
+class Recovery(Struct):
+    seconds: float  # from launch
+    action: str
+    nodes: tuple[str, ...]
+    longest_pause_seconds: float | None  # without a block, from this deed until the next
+    caught_up_seconds: float | None  # until the last of the returning nodes was in step
+
+
+def load_schedule(seed_or_file: str, names: Sequence[str], rounds: int, spare: int) -> list[Fault]:
+    """`spare` is how many members the chain can do without."""
+    if seed_or_file.isdecimal():
+        return _draw_schedule(random.Random(int(seed_or_file)), names, rounds, spare)
+    faults = read_toml(Path(seed_or_file), _Schedule).fault
+    for fault in faults:
+        if unknown := sorted(set(fault.nodes) - set(names)):
+            raise UserError(f"{seed_or_file} names {unknown[0]}; the nodes are {', '.join(names)}")
+        if fault.round >= rounds:
+            raise UserError(
+                f"{seed_or_file} has a fault at round {fault.round}, but the task ends at "
+                f"{rounds}; move it earlier or raise --rounds"
+            )
+    return sorted(faults, key=lambda fault: fault.round)
+
+
+def _draw_schedule(
+    dice: random.Random, names: Sequence[str], rounds: int, spare: int
+) -> list[Fault]:
+    actions: list[Action] = ["kill", "restart", "freeze", "partition"]
+    dice.shuffle(actions)
+    return [
+        Fault(
+            rounds * (index + 1) // (len(actions) + 2),
+            action,
+            tuple(sorted(dice.sample(names, min(len(names), dice.randint(1, spare + 1))))),
+            round(dice.uniform(2, 6), 1),
+        )
+        for index, action in enumerate(actions)
+    ]
+
+
+class Chaos:
+    def __init__(
+        self, cluster: Cluster, faults: Sequence[Fault], say: Callable[[str], None]
+    ) -> None:
+        self.deeds: list[Deed] = []
+        self._cluster = cluster
+        self._say = say
+        self._coming = list(faults)
+        self._in_force: list[tuple[float, Fault]] = []  # with the time to undo each
+
+    @property
+    def will_undo(self) -> bool:
+        return any(until < math.inf for until, _ in self._in_force)
+
+    def advance(self, chain: Chain) -> None:
+        while self._coming and chain.state.round >= self._coming[0].round and not chain.is_finished:
+            self._strike(self._coming.pop(0))
+        for entry in list(self._in_force):
+            until, fault = entry
+            # At the end, let all that are alive catch up, so that their chains can be compared.
+            if time.time() >= until or (
+                chain.is_finished and (until < math.inf or fault.action != "kill")
+            ):
+                self._in_force.remove(entry)
+                self._do(_UNDOING[fault.action], fault.nodes)
+
+    def _strike(self, fault: Fault) -> None:
+        if fault.action == "restart":
+            self._cluster.kill(*fault.nodes)
+        else:
+            until = math.inf if fault.seconds is None else time.time() + fault.seconds
+            self._in_force.append((until, fault))
+        self._do(fault.action, fault.nodes)
+
+    def _do(self, action: str, nodes: tuple[str, ...]) -> None:
+        self.deeds.append(Deed(time.time(), action, nodes))
+        match action:
+            case "kill":
+                self._cluster.kill(*nodes)
+            case "restart":
+                self._cluster.start(*nodes)
+            case "freeze" | "thaw":
+                for name in nodes:
+                    number = signal.SIGSTOP if action == "freeze" else signal.SIGCONT
+                    self._cluster.send_signal(name, number)
+            case "partition" | "heal":
+                self._cluster.partition(
+                    f.nodes for _, f in self._in_force if f.action == "partition"
+                )
+        self._say(f"chaos: {action} {', '.join(nodes)}")
+
+
+def read_commit_times(home: Home) -> list[float]:
+    try:
+        with Store(home.store_path) as store:
+            return [store.get_committed_at(h + 1) for h in range(store.get_state().height)]
+    except NodeError:
+        return []
+
+
+def get_first_commit_times(times: Mapping[str, list[float]]) -> list[float]:
+    return [min(each) for each in itertools.zip_longest(*times.values(), fillvalue=math.inf)]
+
+
+def measure_recoveries(
+    deeds: Sequence[Deed], homes: Mapping[str, Home], launched_at: float
+) -> list[Recovery]:
+    times = {name: read_commit_times(home) for name, home in homes.items()}
+    first = get_first_commit_times(times)
+    recoveries = []
+    for deed, until in zip(deeds, [*(deed.at for deed in deeds[1:]), math.inf], strict=False):
+        window = first[bisect.bisect(first, deed.at) : bisect.bisect(first, until) + 1]
+        pauses = [later - earlier for earlier, later in itertools.pairwise([deed.at, *window])]
+        caught_up = math.inf
+        if deed.action in _UNDOING.values():
+            caught_up = (
+                max(_get_caught_up_at(times[n], first, deed.at) for n in deed.nodes) - deed.at
+            )
+        recoveries.append(
+            Recovery(
+                round(deed.at - launched_at, 2),
+                deed.action,
+                deed.nodes,
+                round(max(pauses), 2) if pauses else None,
+                round(caught_up, 2) if caught_up < math.inf else None,
+            )
+        )
+    return recoveries
+
+
+def _get_caught_up_at(own: list[float], first: list[float], since: float) -> float:
+    for height, (at, first_at) in enumerate(zip(own, first, strict=False), 1):
+        if at >= since and (at - first_at <= _IN_STEP_S or height == len(first)):
+            return at
+    return math.inf

@@ -1,0 +1,62 @@
+"""The entry point. Commands import JAX and ZeroMQ only when they need them."""
+
+import contextlib
+import logging
+import os
+import sys
+
+import click
+
+from launcher.commands import chain, init, member, node, parties, run, status, verify
+from launcher.errors import UserError
+from ledger.errors import RuleError
+from node.errors import NodeError
+from qnn.errors import LearningError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="bqfl")
+def bqfl() -> None:
+    """Quantum federated learning on a blockchain, with no server to lose.
+
+    Start with `bqfl run`, which trains a classifier on a sample of MNIST with seven workers and
+    two miners. Each node lives in a folder called its home. Where a command takes a PATH, give
+    one home or a folder of homes.
+    """
+
+
+for command in (
+    *(run.run, init.init, node.node, node.rebuild),
+    *(status.status, verify.verify, chain.chain),
+    *(parties.card, parties.genesis, parties.invite, parties.join, member.member),
+):
+    bqfl.add_command(command)
+
+
+def main() -> None:
+    code = _run_command()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # A node's threads may be in the middle of a JAX call, which an orderly exit would crash.
+    os._exit(code)
+
+
+def _run_command() -> int:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("qnn").setLevel(logging.INFO)
+    try:
+        return int(bqfl.main(prog_name="bqfl", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 2
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "bqfl"
+        problem = f"{error.format_message()} See `{path} --help`."
+    except (UserError, NodeError, LearningError, RuleError) as error:
+        problem = str(error)
+    except OSError as error:
+        problem = f"{error.filename or 'the system says'}: {error.strerror or error}"
+    except click.Abort:
+        return 130
+    click.echo(f"error: {problem}", err=True)
+    return 2

@@ -1,0 +1,104 @@
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from launcher import docker
+from launcher.commands.options import PATH, task_options
+from launcher.errors import UserError
+from launcher.folder import RunFolder
+from launcher.hosts import on_loopback, parse_addresses, parse_assignments
+from launcher.task import Task, get_node_names, read_config, resolve
+from node.home import find_homes
+from node.net.addresses import Address
+
+_MOUNTED_TASK = Path("/task/task.toml")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--hosts", metavar="NAME=HOST:PORT,...", help="Where each node will run.")
+@click.option("--compose", is_flag=True, help="Write only DIR/docker-compose.yml.")
+@click.option("--swarm", metavar="HOST,...", help="Also write a Swarm stack; or NAME=HOST,...")
+@click.option("--in-compose", is_flag=True, hidden=True)
+@task_options()
+def init(
+    given: dict[str, Any],
+    folder: Path,
+    hosts: str | None,
+    compose: bool,
+    swarm: str | None,
+    in_compose: bool,
+) -> None:
+    """Write a home for each node: its key, its settings, genesis and its own data.
+
+    Without --hosts, all nodes are set to run on this machine. For parties who should never see
+    each other's keys or data, start from `bqfl card` instead.
+
+    \b
+    Example:
+      bqfl init lab --workers 2 --miners 1 --classes-per-worker 7 \\
+          --hosts worker-0=ada:7400,worker-1=bob:7400,miner-0=cy:7400
+    """
+    if (hosts is not None) + compose + (swarm is not None) > 1:
+        raise UserError("--hosts, --compose and --swarm each say where nodes run; give only one")
+    target = RunFolder(folder)
+    if in_compose:
+        given = (read_config(_MOUNTED_TASK) if _MOUNTED_TASK.exists() else {}) | given
+        if target.task_path.exists():
+            return _confirm_compose(target, given)
+    task = resolve(given)
+    if compose:
+        return _write_compose(folder, task, given)
+    names = get_node_names(task)
+    placement = _place(swarm, names) if swarm is not None else {}
+    if hosts is not None:
+        addresses = parse_addresses(parse_assignments(hosts, names, "--hosts"))
+    elif placement or in_compose:
+        addresses = {name: Address(name, docker.PORT) for name in names}
+    else:
+        addresses = on_loopback(names, None)
+    genesis = target.create(task, addresses)
+    click.echo(f"made {len(names)} homes in {folder}, for chain {genesis.hash.hex()[:16]}")
+    if placement:
+        (folder / "stack.yml").write_text(docker.render_stack(placement))
+        (folder / "seed-volumes.sh").write_text(docker.render_seed_script(placement))
+        click.echo(
+            f"next: sh {folder}/seed-volumes.sh && docker stack deploy -c {folder}/stack.yml bqfl"
+        )
+    elif hosts:
+        click.echo("next: copy each home to its machine, and there run `bqfl node HOME`")
+    elif not in_compose:
+        click.echo(f"next: `bqfl node {folder / names[0]}` and so on, or `bqfl run --out {folder}`")
+    return None
+
+
+def _place(swarm: str, names: list[str]) -> dict[str, str]:
+    machines = swarm.replace(",", " ").split()
+    if "=" in swarm or not machines:
+        return parse_assignments(swarm, names, "--swarm")
+    return {name: machines[index % len(machines)] for index, name in enumerate(names)}
+
+
+def _confirm_compose(target: RunFolder, given: dict[str, Any]) -> None:
+    try:
+        target.read_task(given)
+    except UserError as error:
+        cure = "to discard it and start afresh, run `docker compose down --volumes`"
+        raise UserError(f"{error}; {cure}") from error
+    fingerprint = find_homes(target.path)[0].read_genesis().hash.hex()[:16]
+    click.echo(f"keeping the keys and genesis of chain {fingerprint}")
+
+
+def _write_compose(folder: Path, task: Task, given: dict[str, Any]) -> None:
+    path = folder / "docker-compose.yml"
+    if path.exists():
+        raise UserError(f"{path} exists; remove it, or choose another folder")
+    checkouts = [p for p in (Path(__file__).parents[2], Path.cwd()) if (p / "Dockerfile").exists()]
+    if not checkouts:
+        raise UserError("Compose builds its image from the source; run this in a clone of BQFL")
+    (folder / "task").mkdir(parents=True, exist_ok=True)
+    source = os.path.relpath(checkouts[0].resolve(), folder.resolve())
+    path.write_text(docker.render_compose(task, given, source))
+    click.echo(f"wrote {path}; next: `docker compose up` in {folder}")

@@ -1,0 +1,82 @@
+"""Turns the fields of `Task` into options, so that each setting is defined once."""
+
+import functools
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import inspect
+
+from launcher.task import STRATEGY_DEFAULTS, Task, get_flag, read_config
+
+Command = Callable[..., Any]
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+
+def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Passes the command `given`: only what the user set, with options overriding the file."""
+    info = inspect.type_info(Task)
+    assert isinstance(info, inspect.StructType)
+    fields = [field for field in info.fields if field.name not in without]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_given(config: Path | None, **arguments: Any) -> Any:
+            options = {field.name: arguments.pop(field.name) for field in fields}
+            given = read_config(config) if config else {}
+            given |= {name: value for name, value in options.items() if value is not None}
+            return command(given=given, **arguments)
+
+        decorated: Command = with_given
+        for field in reversed(fields):
+            decorated = _get_option(field)(decorated)
+        config_help = "A TOML file with any of the task's settings below."
+        return click.option("--config", type=FILE, envvar="BQFL_CONFIG", help=config_help)(
+            decorated
+        )
+
+    return decorate
+
+
+def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
+    assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
+    defaults = [] if field.default is None else [f"default: {field.default}"]
+    defaults += [
+        f"{name}: {d[field.name]}" for name, d in STRATEGY_DEFAULTS.items() if field.name in d
+    ]
+    description = field.type.extra_json_schema["description"]
+    flag = get_flag(field.name)
+    option = functools.partial(
+        click.option,
+        default=None,
+        envvar=f"BQFL_{field.name.upper()}",
+        help=f"{description}  [{'; '.join(defaults)}]" if defaults else description,
+    )
+    match field.type.type:
+        case inspect.BoolType():
+            return option(f"{flag}/--no-{flag[2:]}")
+        case inspect.LiteralType(values=values):
+            return option(flag, type=click.Choice(values, case_sensitive=False))
+        case inspect.IntType(ge=low, le=high):
+            return option(flag, type=_Count(low, high), metavar="N")
+        case inspect.UnionType():
+            return option(flag, type=_Count(0), metavar="N")
+        case inspect.FloatType():
+            return option(flag, type=float, metavar="X")
+    return option(flag)
+
+
+class _Count(click.ParamType[int]):
+    """Like `click.IntRange`, but its range shows only in errors, where it helps."""
+
+    name = "whole number"
+
+    def __init__(self, low: int | None, high: int | None = None) -> None:
+        self._range = click.IntRange(low, high)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(self._range.convert(click.INT.convert(value, param, ctx), param, ctx))

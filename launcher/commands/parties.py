@@ -1,0 +1,132 @@
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from launcher import blueprint
+from launcher.commands.options import FILE, PATH, task_options
+from launcher.errors import UserError
+from launcher.folder import furnish
+from launcher.hosts import get_bind, parse_addresses
+from launcher.parties import Card, Invitation, load_invitation
+from launcher.task import resolve
+from ledger.codec import Name, decode
+from ledger.keys import Identity
+from ledger.members import Role
+from node.files import read_toml, write_toml
+from node.home import Home, Settings
+from node.net.addresses import parse_peer_address
+from qnn.data.samples import Samples
+from qnn.data.splits import hold_out_reference
+from qnn.spec import Spec
+
+out_option = click.option("--out", type=PATH, required=True, help="The invitation to write.")
+
+
+@click.command()
+@click.argument("home", type=PATH)
+@click.option("--address", metavar="HOST:PORT", required=True, help="Where others can reach it.")
+@click.option("--role", type=click.Choice(get_args(Role)), default="worker", show_default=True)
+@click.option("--name", help="Its name on the chain.  [default: the folder's name]")
+@click.option("--bind", metavar="HOST:PORT", help="Where it listens.  [default: every interface]")
+def card(home: Path, address: str, role: Role, name: str | None, bind: str | None) -> None:
+    """Make your own keys in a new HOME, and a public card to hand over.
+
+    This is step 1 for parties who do not trust each other. Then one of you runs `bqfl genesis`
+    on all the cards, and each runs `bqfl join`. No private key or sample leaves its machine.
+    """
+    name = name or home.resolve().name
+    try:
+        msgspec.convert(name, Name)
+    except msgspec.ValidationError as error:
+        cure = "give a --name of up to 40 small letters, digits and hyphens"
+        raise UserError(f"{name!r} cannot be a member's name; {cure}") from error
+    if home.exists() and any(home.iterdir()):
+        raise UserError(f"{home} is not empty; choose a new folder")
+    advertised, identity = parse_peer_address(name, address), Identity.generate()
+    settings = Settings(
+        name=name, role=role, bind=bind or get_bind(advertised), advertise=str(advertised)
+    )
+    Home(home).create(settings, identity)
+    path = home / f"{name}.card"
+    write_toml(path, Card(1, name, role, str(advertised), identity.signing_key, identity.link_key))
+    click.echo(f"hand over {path}; its signing key begins {identity.signing_key.hex()[:8]}")
+
+
+@click.command()
+@click.argument("cards", type=FILE, nargs=-1, required=True)
+@out_option
+@task_options(without=("workers", "miners", "classes_per_worker"))
+def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
+    """Build genesis from everyone's cards, as an invitation to send to all.
+
+    --data names data that all may see. It supplies the classes, and the small reference set on
+    which validators check updates.
+    """
+    members = [read_toml(path, Card) for path in cards]
+    addresses = parse_addresses({member.name: member.address for member in members})
+    task = resolve(given)
+    data = blueprint.load_data(task)
+    made = blueprint.make_genesis(task, data, [member.applicant for member in members])
+    Invitation(made, data.reference, {name: str(a) for name, a in addresses.items()}).save(out)
+    click.echo(f"send {out} to every member\nfingerprint {made.hash.hex()}")
+
+
+@click.command()
+@click.argument("home", type=PATH)
+@out_option
+def invite(home: Path, out: Path) -> None:
+    """Write an invitation to a running chain, for a newcomer to `bqfl join` with."""
+    source = Home(home)
+    settings, made = source.read_settings(), source.read_genesis()
+    addresses = settings.peers | ({settings.name: settings.advertise} if settings.advertise else {})
+    Invitation(made, source.read_reference(made), addresses).save(out)
+    click.echo(f"send {out} to the newcomer\nfingerprint {made.hash.hex()}")
+
+
+@click.command()
+@click.argument("home", type=PATH)
+@click.argument("invitation", type=FILE)
+@click.option("--data", help="A worker's own samples: a data set's name, or a path.")
+@click.option("--classes", metavar="NAME,...", help="Use only these classes of it.")
+def join(home: Path, invitation: Path, data: str | None, classes: str | None) -> None:
+    """Give a HOME made by `bqfl card` its genesis and its data.
+
+    Compare the fingerprint with every other member, by a way that you trust, before you start.
+    """
+    target = Home(home)
+    settings, identity = target.read_settings(), target.read_identity()
+    if target.genesis_path.exists():
+        raise UserError(f"{home} has joined a chain already; make a new home with `bqfl card`")
+    if (settings.role == "worker") != (data is not None):
+        raise UserError("a worker trains on its own samples and a miner has none; check --data")
+    made, reference, addresses = load_invitation(invitation)
+    shard = (
+        _load_shard(data, classes, decode(made.task.learning, Spec), made.task.seed)
+        if data
+        else None
+    )
+    peers = {name: address for name, address in addresses.items() if name != settings.name}
+    parse_addresses(peers | {settings.name: settings.advertise})
+    target.write_settings(replace(settings, peers=peers))
+    target.store_path.unlink(missing_ok=True)  # from a join that was cut short
+    furnish(target, made, reference, shard)
+    click.echo(f"fingerprint {made.hash.hex()}")
+    own = settings.name, settings.role, identity.signing_key, identity.link_key
+    if own not in [(m.name, m.role, m.signing_key, m.link_key) for m in made.members]:
+        click.echo("your card is not in genesis: a quorum must admit it with `bqfl member add`")
+    click.echo(f"next: `bqfl node {home}`")
+
+
+def _load_shard(data: str, wanted: str | None, spec: Spec, seed: int) -> Samples:
+    dataset = blueprint.load_dataset(data, len(spec.classes))
+    if dataset.classes != spec.classes:
+        raise UserError(f"{data} does not have the task's classes, {', '.join(spec.classes)}")
+    names = [name.strip() for name in wanted.split(",")] if wanted else spec.classes
+    if unknown := sorted(set(names) - set(spec.classes)):
+        raise UserError(f"there is no class {unknown[0]}; choose from {', '.join(spec.classes)}")
+    _, samples = hold_out_reference(dataset.train, seed)
+    return samples.take(np.isin(samples.labels, [spec.classes.index(name) for name in names]))

@@ -1,0 +1,75 @@
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from launcher.commands.options import PATH, task_options
+from launcher.commands.verify import print_audit
+from launcher.folder import RunFolder, get_next_folder
+from launcher.task import get_node_names, resolve
+from ledger.members import get_faulty_max, get_quorum
+
+if TYPE_CHECKING:
+    from launcher.chaos import Recovery
+
+
+@click.command()
+@click.option("--out", type=PATH, help="Folder to create, or to resume.  [default: runs/1, 2, ...]")
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="First loopback port.")
+@click.option("--chaos", metavar="SEED|FILE", help="Kill, freeze and partition on a schedule.")
+@task_options()
+def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | None) -> int:
+    """Train on this machine, with one process for each node.
+
+    Shows progress, stops the nodes when the task is done, and writes summary.json. A node that
+    you kill stays down while the others go on. Ctrl-C stops them all; the same --out resumes.
+
+    \b
+    Examples:
+      bqfl run --data mnist --seed 1
+      bqfl run --strategy avg --classes-per-worker 4
+      bqfl run --chaos 7
+    """
+    launched_at = time.time()
+    from launcher import local
+    from launcher.chaos import load_schedule
+    from launcher.views import open_view
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    folder = RunFolder(out or get_next_folder())
+    task = folder.read_task(given) if folder.task_path.exists() else resolve(given)
+    names = get_node_names(task)
+    spare = len(names) - get_quorum(len(names), get_faulty_max(len(names), task.byzantine))
+    faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
+    homes = local.prepare(folder, task, port)
+
+    click.echo(f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}")
+    resuming = f"`bqfl run --out {folder.path}` resumes"
+    try:
+        with open_view() as view:
+            summary = local.run_to_end(folder, task, homes, faults, view, launched_at)
+    except KeyboardInterrupt:
+        click.echo(f"stopped; {resuming}")
+        return 130
+    except local.AllNodesDown:
+        click.echo(f"every node is down; {resuming}", err=True)
+        return 1
+    for recovery in summary.chaos:
+        click.echo(_describe(recovery))
+    click.echo(
+        f"done: {summary.accuracy:.2%} of {summary.test_size:,} test samples after "
+        f"{summary.rounds} rounds, model {summary.model_hash[:16]}, {summary.seconds:.0f} s"
+    )
+    return print_audit(homes, lists_sound_homes=False) if chaos else 0
+
+
+def _describe(recovery: "Recovery") -> str:
+    pause, caught_up = recovery.longest_pause_seconds, recovery.caught_up_seconds
+    results = ["no blocks were left" if pause is None else f"longest pause {pause:.2f} s"]
+    if caught_up is not None:
+        results.append(f"caught up in {caught_up:.2f} s")
+    nodes = ", ".join(recovery.nodes)
+    return f"{recovery.seconds:6.1f} s  {recovery.action} {nodes}: {', '.join(results)}"

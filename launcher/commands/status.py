@@ -1,0 +1,65 @@
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from launcher.commands.options import PATH, json_option
+from launcher.commands.tables import print_json, print_table
+from node.home import find_homes
+from node.report import Report, describe_wait, get_condition, read_report
+
+_ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@json_option
+@click.option("--check", is_flag=True, help="Exit 1 unless every node is up; for health checks.")
+def status(path: Path, as_json: bool, check: bool) -> int:
+    """Show who is up, how far each node is, and what it is waiting for.
+
+    Also says why a link is down, and counts late updates and bad messages.
+    """
+    reports = [read_report(home) for home in find_homes(path)]
+    if as_json:
+        print_json({"nodes": reports})
+    else:
+        titles = "node", "role", "state", "pid", "height", "round", "head", ""
+        print_table(titles, map(_get_row, reports))
+        for remark in _get_remarks(reports):
+            click.echo(remark)
+    return int(check and any(get_condition(report) != "up" for report in reports))
+
+
+def _get_row(report: Report) -> tuple[object, ...]:
+    doing = "finished" if report.finished else ""
+    if report.waiting_reason and report.responsive:
+        doing = describe_wait(report.waiting_reason, report.waiting_for)
+    place = report.height, report.round, report.head[:12]
+    return report.name, report.role, get_condition(report), report.pid or "", *place, doing
+
+
+def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
+    troubles: dict[tuple[str, str], list[str]] = defaultdict(list)
+    approvals: dict[str, set[str]] = defaultdict(set)
+    for report in reports:
+        for peer, state in report.links.items():
+            if state != "up" and report.responsive:
+                troubles[peer, state].append(report.name)
+        for change, backers in report.approvals.items():
+            approvals[change].update(backers)
+        if report.error:
+            yield f"{report.name}: {report.error}"
+        if report.late_updates:
+            yield f"{report.name}: {report.late_updates} of its updates were late"
+        drops = Counter(
+            {k: count for k, count in report.dropped.items() if k not in _ROUTINE_DROPS}
+        )
+        if drops:
+            yield f"{report.name} dropped: " + ", ".join(f"{k} {n}" for k, n in drops.most_common())
+    for (peer, state), seen_by in sorted(troubles.items()):
+        source = seen_by[0] if len(seen_by) == 1 else f"{len(seen_by)} nodes"
+        yield f"link from {source} to {peer}: {state}"
+    for change, names in approvals.items():
+        yield f"proposed: {change}; approved by {', '.join(sorted(names))}"

@@ -1,0 +1,144 @@
+"""Runs a task to its end on this machine, and sums it up."""
+
+import math
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from launcher import hosts
+from launcher.chains import StoredChain, get_furthest
+from launcher.chaos import (
+    Chaos,
+    Fault,
+    Recovery,
+    get_first_commit_times,
+    measure_recoveries,
+    read_commit_times,
+)
+from launcher.cluster import Cluster
+from launcher.errors import UserError
+from launcher.folder import RunFolder, with_addresses
+from launcher.progress import Evaluator, Follower, Snapshot
+from launcher.task import Task, get_node_names, to_settings
+from launcher.views import View
+from node.files import write_whole
+from node.home import Home, find_homes
+from node.net.addresses import Address
+from qnn.data.samples import Samples
+
+_LOOK_EVERY_S = 0.2
+_STRAGGLER_WAIT_S = 20.0  # since one of them last made progress
+
+
+class Summary(msgspec.Struct):
+    accuracy: float
+    test_size: int
+    rounds: int
+    height: int
+    model_hash: str
+    seconds: float
+    first_block_seconds: float | None  # None if the chain was already finished
+    task: dict[str, Any]
+    chaos: list[Recovery]
+
+
+class AllNodesDown(Exception):
+    pass
+
+
+def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
+    """Creates the homes, or checks that existing ones can start."""
+    if not folder.task_path.exists():
+        addresses = hosts.on_loopback(get_node_names(task), port)
+        hosts.check_free(addresses)
+        folder.create(task, addresses)
+        return find_homes(folder.path)
+    homes = find_homes(folder.path)
+    for home in homes:
+        if pid := home.get_pid():
+            raise UserError(f"{home.path} is already running, as process {pid}; stop it first")
+    settings = {home: home.read_settings() for home in homes}
+    addresses = {each.name: Address.parse(each.bind) for each in settings.values()}
+    if port:
+        addresses = hosts.on_loopback(list(addresses), port)
+    elif not all(address.is_loopback for address in addresses.values()):
+        raise UserError(
+            f"{folder.path} is set up for several machines; "
+            "start each home with `bqfl node`, or move them all to this one with --port"
+        )
+    hosts.check_free(addresses)
+    for home in homes if port else ():
+        home.write_settings(with_addresses(settings[home], addresses))
+    return homes
+
+
+def run_to_end(
+    folder: RunFolder,
+    task: Task,
+    homes: Sequence[Home],
+    faults: Sequence[Fault],
+    view: View,
+    launched_at: float,
+) -> Summary:
+    test = Samples.load(folder.test_path)
+    with Cluster(homes) as cluster, StoredChain(get_furthest(homes)) as stored:
+        start = stored.get_tip()
+        cluster.start()
+        follower = Follower(cluster.homes, start, Evaluator(stored, test), launched_at)
+        chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
+        end = _follow(cluster, follower, chaos, view)
+    assert end.accuracy is not None
+    times = get_first_commit_times({n: read_commit_times(h) for n, h in cluster.homes.items()})
+    first_block_at = next(iter(times[start.state.height :]), None)
+    summary = Summary(
+        accuracy=end.accuracy,
+        test_size=len(test.labels),
+        rounds=end.chain.state.round,
+        height=end.chain.state.height,
+        model_hash=end.chain.model_hash.hex(),
+        seconds=round(time.time() - launched_at, 2),
+        first_block_seconds=first_block_at and round(first_block_at - launched_at, 2),
+        task=to_settings(task),
+        chaos=measure_recoveries(chaos.deeds, cluster.homes, launched_at),
+    )
+    if first_block_at or not folder.summary_path.exists():  # else keep the real run's times
+        write_whole(folder.summary_path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    return summary
+
+
+def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> Snapshot:
+    heights: list[int] = []
+    give_up_at = math.inf
+    while True:
+        snapshot = follower.look()
+        chaos.advance(snapshot.chain)
+        _announce_deaths(cluster.reap(), cluster.homes, view)
+        if len(cluster.processes) < len(cluster.homes):
+            cluster.stop_waiting_for_all()
+        view.show(snapshot)
+        alive = [
+            r for name, r in snapshot.reports.items() if r.running or name in cluster.processes
+        ]
+        if snapshot.chain.is_finished:
+            if heights != (heights := [report.height for report in alive]):
+                give_up_at = time.monotonic() + _STRAGGLER_WAIT_S
+            behind = [height for height in heights if height < snapshot.chain.state.height]
+            if not behind or time.monotonic() > give_up_at:
+                return snapshot
+        elif not alive and not chaos.will_undo:
+            raise AllNodesDown
+        time.sleep(_LOOK_EVERY_S)
+
+
+def _announce_deaths(codes: Mapping[str, int], homes: Mapping[str, Home], view: View) -> None:
+    for name, code in codes.items():
+        home = homes[name]
+        if code < 0:
+            cause = f"was killed by {signal.Signals(-code).name}"
+        else:
+            last_words = home.log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+            cause = f"failed ({last_words})" if code else "was stopped"
+        view.say(f"{name} {cause}; `bqfl node {home.path}` brings it back")

@@ -1,0 +1,86 @@
+"""Follows a local run from the outside: who is up, how far the chain is, how good the model is."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from launcher.chains import StoredChain
+from ledger.codec import unpack_vector
+from ledger.records import Header
+from ledger.signing import read
+from ledger.state import Chain
+from node.errors import NodeError
+from node.home import Home
+from node.report import Report, describe_wait, read_report
+from node.store import Store
+from qnn.data.samples import Samples
+
+_REST_S = 2.0  # between evaluations, so that watching does not slow the run
+
+
+class Snapshot(NamedTuple):
+    chain: Chain
+    reports: dict[str, Report]
+    header: Header | None
+    miner: str
+    accuracy: float | None
+    seconds: float
+
+
+class Evaluator:
+    def __init__(self, stored: StoredChain, test: Samples) -> None:
+        from qnn.classifier import Classifier
+
+        self._classifier = Classifier(stored.spec, stored.home.read_reference(stored.genesis))
+        self._inputs, self._labels = self._classifier.encode(test.inputs), test.labels
+
+    def get_accuracy(self, parameters: bytes) -> float:
+        log_chances = self._classifier.log_probabilities(unpack_vector(parameters), self._inputs)
+        return float((log_chances.argmax(axis=1) == self._labels).mean())
+
+
+class Follower:
+    def __init__(
+        self, homes: Mapping[str, Home], start: Chain, evaluator: Evaluator, launched_at: float
+    ) -> None:
+        self._homes = homes
+        self._evaluator = evaluator
+        self._launched_at = launched_at
+        self._last = Snapshot(start, {}, None, "", None, 0.0)
+        self._evaluated_round = 0
+        self._evaluate_at = -math.inf
+
+    def look(self) -> Snapshot:
+        reports = {name: read_report(home) for name, home in self._homes.items()}
+        last = self._last._replace(reports=reports, seconds=time.time() - self._launched_at)
+        furthest = max(reports.values(), key=lambda report: report.height)
+        if furthest.height > (last.header.height if last.header else 0):
+            last = self._read_tip(last, self._homes[furthest.name])
+        state = last.chain.state
+        is_due = last.chain.is_finished or time.monotonic() >= self._evaluate_at
+        if state.round > self._evaluated_round and is_due:
+            last = last._replace(accuracy=self._evaluator.get_accuracy(state.parameters))
+            self._evaluated_round, self._evaluate_at = state.round, time.monotonic() + _REST_S
+        self._last = last
+        return last
+
+    def _read_tip(self, last: Snapshot, home: Home) -> Snapshot:
+        try:
+            with Store(home.store_path) as store:
+                state = store.get_state()
+                signed = store.get_header(state.height)
+        except NodeError:
+            return last  # that node will say so itself
+        chain = Chain(last.chain.genesis, state)
+        return last._replace(chain=chain, header=read(signed, Header), miner=signed.signer)
+
+
+def get_pause(reports: Mapping[str, Report]) -> str:
+    """What most of the live nodes are waiting for, if most are waiting."""
+    live = [report for report in reports.values() if report.responsive]
+    waits = Counter((report.waiting_reason, report.waiting_for) for report in live)
+    if 2 * sum(count for (reason, _), count in waits.items() if reason) <= len(live):
+        return ""
+    return describe_wait(*next(wait for wait, _ in waits.most_common() if wait[0]))

@@ -1,0 +1,1 @@
+"""ZeroMQ between members: one listening socket, and one sending socket for each peer."""

@@ -1,0 +1,126 @@
+"""The receiving side: admits members' keys, and lets through only what is within bounds."""
+
+import errno
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import zmq
+
+from ledger.codec import Name
+from ledger.keys import Identity, PublicKey
+from node.core.limits import Budget
+from node.errors import NodeError
+from node.net.addresses import Address
+from node.net.guard import Guard
+from node.net.watched import Socket, Watched
+
+_MESSAGES_PER_S_MAX = 2000  # from one peer
+_BYTES_PER_MESSAGE = 100_000  # a larger message counts as several
+_EXCESS_PER_S_MAX = 20_000  # beyond this the peer is shut out for a while
+_SHUT_OUT_S = 10.0
+_MESSAGES_PER_READ_MAX = 256
+_BYTES_PER_READ_MAX = 8 << 20
+_BUFFERED_BYTES = 32 << 20  # for each peer
+
+
+class Listener:
+    def __init__(
+        self,
+        context: zmq.Context[Any],
+        identity: Identity,
+        bind: Address,
+        message_bytes_max: int,
+        guard: Guard,
+        dropped: Counter[str],
+    ) -> None:
+        self.admitted: dict[PublicKey, Name] = {}
+        self._guard = guard
+        self._dropped = dropped
+        self._budgets: dict[Name, Budget] = defaultdict(lambda: Budget(_MESSAGES_PER_S_MAX))
+        self._excesses: dict[Name, Budget] = defaultdict(lambda: Budget(_EXCESS_PER_S_MAX))
+        self._shut_out_until: dict[Name, float] = defaultdict(lambda: -math.inf)
+
+        self.doorman: Socket = context.socket(zmq.REP)
+        self.doorman.bind("inproc://zeromq.zap.01")
+        self.watched = Watched(context, zmq.PULL)
+        socket = self.watched.socket
+        socket.curve_server = True
+        socket.curve_secretkey = identity.link_secret
+        socket.zap_domain = b"bqfl"
+        socket.zap_enforce_domain = True  # with no doorman, admit nobody
+        socket.handshake_ivl = 5000
+        socket.maxmsgsize = message_bytes_max + 128
+        socket.rcvhwm = max(2, _BUFFERED_BYTES // message_bytes_max)
+        self._bind(bind)
+
+    def answer_doorman(self, now: float) -> None:
+        """ZeroMQ asks here about each key that connects (ZeroMQ RFC 27)."""
+        while self.doorman.poll(0):
+            version, request, *_, key = self.doorman.recv_multipart()
+            name = self.admitted.get(key)
+            is_welcome = name is not None and now >= self._shut_out_until[name]
+            self._dropped["refused key"] += not is_welcome
+            code = b"200" if is_welcome else b"400"
+            self.doorman.send_multipart([version, request, code, b"", key.hex().encode(), b""])
+
+    def read_monitor(self) -> None:
+        for event, descriptor in self.watched.get_events():
+            if event == zmq.EVENT_ACCEPTED:
+                self._guard.on_open(descriptor, is_inbound=True)
+            elif event == zmq.EVENT_DISCONNECTED:
+                # This is also all that ZeroMQ shows of an oversized frame.
+                self._dropped["closed connection"] += 1
+                self._guard.on_close(descriptor)
+
+    def receive(self, now: float) -> Iterator[tuple[Name, bytes]]:
+        """Takes from all peers in turn, and stops early so that timers still run in a flood."""
+        socket, size = self.watched.socket, 0
+        for _ in range(_MESSAGES_PER_READ_MAX):
+            try:
+                frame = socket.recv(zmq.NOBLOCK, copy=False)
+            except zmq.Again:
+                return
+            while socket.rcvmore:
+                socket.recv()
+            name = self.admitted.get(bytes.fromhex(str(frame.get("User-Id"))))
+            if name is None:
+                self._dropped["not a member"] += 1
+            elif self._is_within_bounds(name, frame, now):
+                yield name, frame.bytes
+            size += len(frame)
+            if size > _BYTES_PER_READ_MAX:
+                return
+
+    def close(self) -> None:
+        self.watched.close()
+        self.doorman.close(linger=0)
+
+    def _is_within_bounds(self, name: Name, frame: zmq.Frame, now: float) -> bool:
+        self._guard.on_message(int(frame.get(zmq.SRCFD)), name)
+        cost = 1 + len(frame) / _BYTES_PER_MESSAGE
+        if not frame.more and self._budgets[name].spend(now, cost):
+            return True
+        self._dropped["many parts" if frame.more else "flood"] += 1
+        if frame.more or not self._excesses[name].spend(now, cost):
+            self._shut_out_until[name] = now + _SHUT_OUT_S
+            self._guard.cut_peer(name)
+        return False
+
+    def _bind(self, address: Address) -> None:
+        found = [address] if address.is_wildcard else address.resolve()
+        try:
+            if not found:
+                raise zmq.ZMQError(errno.EADDRNOTAVAIL)
+            self.watched.socket.ipv6 = address.host == "*" or ":" in found[0].host
+            self.watched.socket.bind(f"tcp://{found[0]}")
+        except zmq.ZMQError as error:
+            self.close()
+            if error.errno == errno.EADDRINUSE:
+                problem = f"port {address.port} is in use; stop the program that has it"
+            else:
+                problem = f"{error.strerror.lower()}; use an address of this machine"
+            raise NodeError(
+                f"cannot listen on {address}: {problem}, or change `bind` in node.toml"
+            ) from error

@@ -1,0 +1,81 @@
+"""What a node says about itself. A running node keeps it in status.json for other programs."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from ledger.codec import Name
+from ledger.records import Approval
+from ledger.state import State
+from node.errors import NodeError
+from node.home import Home
+from node.store import Store
+
+_UNRESPONSIVE_AFTER_S = 5.0
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    name: Name
+    role: str
+    running: bool = False
+    responsive: bool = False
+    pid: int | None = None
+    height: int = 0
+    round: int = 0  # of training
+    head: str = ""
+    finished: bool = False
+    waiting_for: tuple[Name, ...] = ()
+    waiting_reason: str = ""
+    links: dict[Name, str] = {}
+    late_updates: int = 0
+    dropped: dict[str, int] = {}
+    sent_bytes: int = 0
+    approvals: dict[str, tuple[Name, ...]] = {}
+    error: str = ""
+    written_at: float = 0.0
+
+
+def describe(name: Name, role: str, state: State) -> Report:
+    return Report(
+        name=name, role=role, height=state.height, round=state.round, head=state.head.hex()
+    )
+
+
+def read_report(home: Home) -> Report:
+    """Works whether the node is running, frozen, dead or damaged."""
+    pid = home.get_pid()
+    try:
+        report = msgspec.json.decode(home.report_path.read_bytes(), type=Report)
+    except (FileNotFoundError, msgspec.DecodeError):
+        report = None
+    if report and pid == report.pid:
+        return replace(report, responsive=time.time() < report.written_at + _UNRESPONSIVE_AFTER_S)
+    settings = home.read_settings()
+    try:
+        with Store(home.store_path) as store:
+            stored = describe(settings.name, settings.role, store.get_state())
+    except NodeError as error:
+        return Report(name=settings.name, role=settings.role, error=str(error))
+    finished = bool(report and report.finished and report.head == stored.head)
+    return replace(stored, running=pid is not None, pid=pid, finished=finished)
+
+
+def describe_wait(reason: str, names: tuple[Name, ...]) -> str:
+    return f"waiting {reason}" + (f": {', '.join(names)}" if names else "")
+
+
+def describe_change(change: Approval) -> str:
+    removal = [f"remove {change.remove}"] if change.remove else []
+    addition = [f"add {change.add.name} ({change.add.signing_key.hex()[:8]})"] if change.add else []
+    return " and ".join(removal + addition)
+
+
+def get_condition(report: Report) -> str:
+    if report.error:
+        return "damaged"
+    if not report.running:
+        return "down"
+    if not report.written_at:
+        return "starting"
+    return "up" if report.responsive else "frozen"

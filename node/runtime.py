@@ -1,0 +1,180 @@
+"""The process around the core: it feeds in events, and carries out effects in order."""
+
+import functools
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
+
+from ledger.genesis import Genesis
+from ledger.records import Commit
+from ledger.signing import Signer
+from ledger.state import Chain
+from node.core.events import Effects, Event, LearnerReady, Orders
+from node.core.jobs import Job, Learner, Train, run_job
+from node.core.limits import TICK_S, Limits
+from node.core.machine import Core
+from node.core.wire import Blocks
+from node.errors import NodeError
+from node.home import Home
+from node.lanes import Lanes
+from node.net.addresses import Address, parse_peer_address
+from node.net.transport import Transport
+from node.reporter import Reporter
+from node.store import Store
+from node.supervision import Supervision, read_supervision
+
+log = logging.getLogger(__name__)
+
+
+class LoadedLearner(Learner, Protocol):
+    def appraise(self, parameters: bytes) -> str:
+        """A few words on how good a model is."""
+        ...
+
+
+class Runtime:
+    def __init__(self, home: Home, genesis: Genesis, resources: ExitStack) -> None:
+        """Takes the home's lock, store and port, which `resources` gives back."""
+        settings, identity = home.read_settings(), home.read_identity()
+        resources.enter_context(home.lock())
+        self.supervision = Supervision()
+        self._home = home
+        self._store = resources.enter_context(Store(home.store_path, is_writer=True))
+        limits = Limits(genesis, settings.patience_seconds)
+        signer = Signer(settings.name, identity, genesis.hash)
+        saved = self._store.load(genesis)
+        self._store.check_head(saved.state)
+        self._core = Core(genesis, signer, saved, limits, time.monotonic())
+        self._transport = resources.enter_context(
+            Transport(
+                identity, Address.parse(settings.bind), genesis.hash, limits.message_bytes_max
+            )
+        )
+        self._reporter = Reporter(home, self._core, self._transport)
+        self._lanes: Lanes[Event] = Lanes()
+        self._learner: LoadedLearner
+        self._is_stopping = False
+        self._has_appraised = False
+        self._orders_version: tuple[object, ...] = ()
+        self._orders_due = -math.inf
+        log.info(
+            "listening on %s at height %d of chain %s",
+            settings.bind,
+            self._core.chain.state.height,
+            genesis.hash.hex()[:16],
+        )
+
+    def stop(self, *_: object) -> None:
+        self._is_stopping = True
+
+    def follow_supervisor(self) -> None:
+        def follow() -> None:
+            for supervision in read_supervision():
+                self.supervision = supervision
+            self.stop()
+
+        threading.Thread(target=follow, daemon=True).start()
+
+    def run(self, load_learner: Callable[[], LoadedLearner]) -> None:
+        """Serves until stopped, even after the last round: others may still need its blocks."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self.stop)
+
+        def load() -> LearnerReady:
+            self._learner = load_learner()
+            return LearnerReady()
+
+        self._lanes.submit("train", load)
+        events = self._read_orders()
+        while not self._is_stopping:
+            before = self._core.chain
+            effects = self._core.step(time.monotonic(), events)
+            self._transport.cut_off = self.supervision.cut_off
+            self._carry_out(effects)
+            self._tell_people(before, effects.writes.commits, effects.warnings)
+            events = self._transport.poll(effects.wake_at, self._lanes.bell.fileno())
+            events += self._lanes.collect()
+            events += self._poll_orders(
+                is_forced=before.state.epoch != self._core.chain.state.epoch
+            )
+        log.info("stopped at height %d", self._core.chain.state.height)
+
+    def _carry_out(self, effects: Effects) -> None:
+        if effects.writes:
+            self._store.write(effects.writes)
+        for peers, message in effects.sends:
+            self._transport.send(peers, message)
+        for peer, after in effects.block_requests:
+            if commits := self._store.get_batch(after, self._core.chain.state.height):
+                self._transport.send([peer], Blocks(commits))
+        for job in effects.jobs:
+            # Scoring has its own lane, so a worker that trains slowly can still validate.
+            lane = "train" if isinstance(job, Train) else "score"
+            self._lanes.submit(lane, functools.partial(self._run_unless_stale, job))
+
+    def _run_unless_stale(self, job: Job) -> Event | None:
+        if not isinstance(job, Train) and job.update.height < self._core.chain.next_height:
+            return None
+        return run_job(self._learner, job)
+
+    def _tell_people(self, before: Chain, commits: list[Commit], warnings: list[str]) -> None:
+        now, chain = time.monotonic(), self._core.chain
+        for warning in warnings:
+            log.warning("%s", warning)
+        if commits:
+            self._reporter.on_commit(now, commits[-1])
+        if before.state.epoch != chain.state.epoch:
+            log.info("members are now %s (quorum %d)", ", ".join(chain.members), chain.quorum)
+        self._reporter.update(now)
+        if chain.is_finished and self._core.is_learner_ready and not self._has_appraised:
+            self._has_appraised = True
+            self._lanes.submit("score", functools.partial(self._log_the_end, chain))
+
+    def _log_the_end(self, chain: Chain) -> None:
+        log.info(
+            "finished %d rounds: model %s, %s; serving peers until stopped",
+            chain.state.round,
+            chain.model_hash.hex()[:16],
+            self._learner.appraise(chain.state.parameters),
+        )
+
+    def _poll_orders(self, is_forced: bool) -> list[Event]:
+        now = time.monotonic()
+        if now < self._orders_due and not is_forced:
+            return []
+        self._orders_due = now + TICK_S
+        try:
+            return self._read_orders()
+        except NodeError as error:
+            log.warning("keeping the old settings: %s", error)
+            return []
+
+    def _read_orders(self) -> list[Event]:
+        """Follows node.toml, approval.toml and the members on the chain, if any has changed."""
+        home, chain = self._home, self._core.chain
+        paths = home.settings_path, home.approval_path
+        supervision = self.supervision
+        version = (
+            chain.state.epoch,
+            supervision,
+            *(p.exists() and p.stat().st_mtime_ns for p in paths),
+        )
+        if version == self._orders_version:
+            return []
+        self._orders_version = version
+        me = self._core.context.me
+        keys = {name: member.link_key for name, member in chain.members.items() if name != me}
+        known = {name: a for name, link in self._transport.links.items() if (a := link.configured)}
+        self._transport.set_peers(keys, known)  # first, so that a typo cannot keep a key admitted
+        settings = home.read_settings()
+        addresses = {name: parse_peer_address(name, text) for name, text in settings.peers.items()}
+        self._transport.set_peers(keys, addresses)
+        if settings.advertise:
+            parse_peer_address(me, settings.advertise)
+        return [Orders(supervision.wait_for_all, home.read_approval(), settings.advertise)]

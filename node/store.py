@@ -1,0 +1,193 @@
+"""A node's SQLite store. Each write is one transaction, and on disk when it returns."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from ledger.codec import decode, encode
+from ledger.errors import EncodingError
+from ledger.genesis import Genesis
+from ledger.records import Block, Commit, Signed
+from ledger.state import Chain, State
+from node.core.events import Memory, Saved, Writes
+from node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
+from node.errors import NodeError
+
+STORE_FORMAT = 1
+
+# Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = WAL;
+PRAGMA user_version = {STORE_FORMAT};
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE journal (record BLOB NOT NULL);
+CREATE TABLE blocks (
+    height INTEGER PRIMARY KEY,
+    committed_at REAL NOT NULL,
+    header BLOB NOT NULL,
+    precommits BLOB NOT NULL,
+    parameters BLOB NOT NULL,
+    updates BLOB NOT NULL
+);
+"""
+
+
+class DamagedStore(NodeError):
+    pass
+
+
+class Store:
+    def __init__(self, path: Path, is_writer: bool = False) -> None:
+        self._path = path
+        if not path.exists():
+            raise self._damaged("it is missing")
+        with self._explaining():
+            uri = f"{path.absolute().as_uri()}?mode={'rw' if is_writer else 'ro'}"
+            self._database = sqlite3.connect(uri, uri=True)
+            self._database.execute("PRAGMA synchronous = FULL")
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if version > STORE_FORMAT:
+            raise NodeError(f"{path} has format {version}, from a later release; upgrade bqfl")
+
+    @classmethod
+    def create(cls, path: Path, genesis: Genesis, silent_through: int | None = 0) -> None:
+        database = sqlite3.connect(path)
+        database.executescript(_SCHEMA)
+        database.close()
+        with cls(path, is_writer=True) as store, store._database:
+            store._put("genesis hash", genesis.hash)
+            store._put("state", Chain.start(genesis).state)
+            store._put("memory", Memory())
+            store._put("silent through", silent_through)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def load(self, genesis: Genesis) -> Saved:
+        """Reads no old block, so a restart takes as long at any height."""
+        if self._get("genesis hash", bytes) != genesis.hash:
+            raise NodeError(f"{self._path} belongs to another genesis; restore the home's own")
+        state = self.get_state()
+        rows = self._query("SELECT record FROM journal ORDER BY rowid")
+        journal = tuple(self._unpack(record, Signed, "its journal") for (record,) in rows)
+        silent_through = self._get("silent through", int | None)
+        return Saved(state, journal, self._get("memory", Memory), silent_through)
+
+    def check_head(self, state: State) -> None:
+        if state.height and self.get_commit(state.height).block.header.digest() != state.head:
+            raise self._damaged(f"block {state.height} is not its head")
+
+    def write(self, writes: Writes) -> None:
+        with self._explaining(), self._database as database:
+            if writes.state:
+                first = writes.state.height - len(writes.commits) + 1
+                for height, commit in enumerate(writes.commits, first):
+                    block = commit.block
+                    parts = block.header, commit.precommits, block.parameters, block.updates
+                    database.execute(
+                        "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
+                        (height, time.time(), *map(_pack, parts)),
+                    )
+                self._put("state", writes.state)
+                database.execute("DELETE FROM journal")
+            records = ((_pack(record),) for record in writes.journal)
+            database.executemany("INSERT INTO journal VALUES (?)", records)
+            if writes.memory:
+                self._put("memory", writes.memory)
+            if writes.silent_through:
+                self._put("silent through", writes.silent_through)
+
+    def get_state(self) -> State:
+        state: State = self._get("state", State)
+        return state
+
+    def get_header(self, height: int) -> Signed:
+        header: Signed = self._get_part(height, "header", Signed)
+        return header
+
+    def get_parameters(self, height: int) -> bytes:
+        parameters: bytes = self._get_part(height, "parameters", bytes)
+        return parameters
+
+    def get_commit(self, height: int) -> Commit:
+        updates = self._get_part(height, "updates", tuple[Signed, ...])
+        block = Block(self.get_header(height), updates, self.get_parameters(height))
+        return Commit(block, self._get_part(height, "precommits", tuple[Signed, ...]))
+
+    def get_committed_at(self, height: int) -> float:
+        """By this node's clock, in seconds since 1970."""
+        return float(self._get_column(height, "committed_at"))
+
+    def get_batch(self, after: int, head: int) -> tuple[Commit, ...]:
+        """The blocks that follow `after`, as many as fit in a message."""
+        commits: list[Commit] = []
+        size = 0
+        for height in range(after + 1, min(after + BATCH_BLOCKS_MAX, head) + 1):
+            commits.append(self.get_commit(height))
+            size += len(encode(commits[-1]))
+            if size >= BATCH_BYTES:
+                break
+        return tuple(commits)
+
+    def _put(self, name: str, value: object) -> None:
+        self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, _pack(value)))
+
+    def _get(self, name: str, expected: Any) -> Any:
+        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
+        return self._unpack(rows[0][0] if rows else None, expected, f"its {name}")
+
+    def _get_part(self, height: int, column: str, expected: Any) -> Any:
+        return self._unpack(self._get_column(height, column), expected, f"block {height}")
+
+    def _get_column(self, height: int, column: str) -> Any:
+        rows = self._query(f"SELECT {column} FROM blocks WHERE height = ?", height)
+        if not rows:
+            raise self._damaged(f"block {height} is missing")
+        return rows[0][0]
+
+    def _query(self, sql: str, *arguments: object) -> list[Any]:
+        with self._explaining():
+            return self._database.execute(sql, arguments).fetchall()
+
+    def _unpack(self, blob: object, expected: Any, what: str) -> Any:
+        if not isinstance(blob, bytes) or _get_checksum(content := blob[:-4]) != blob[-4:]:
+            raise self._damaged(f"{what} fails its checksum")
+        try:
+            return decode(content, expected)
+        except EncodingError as error:
+            raise self._damaged(f"{what} holds {error}") from error
+
+    def _damaged(self, problem: str) -> DamagedStore:
+        cure = f"run `bqfl rebuild {self._path.parent}` to fetch the chain from peers"
+        return DamagedStore(f"the store {self._path} is damaged ({problem}); {cure}")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            kind = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if kind in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                cure = "free some space or repair the disk, then start the node again"
+            elif kind in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
+                cure = "check its owner and mode, and that no other program has it open"
+            else:
+                raise self._damaged(str(error)) from error
+            raise NodeError(f"cannot use {self._path} ({error}); {cure}") from error
+
+
+def _pack(value: object) -> bytes:
+    content = encode(value)
+    return content + _get_checksum(content)
+
+
+def _get_checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
