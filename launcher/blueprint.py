@@ -65,7 +65,7 @@ def make_genesis(task: Task, data: Data, applicants: Iterable[Applicant]) -> rul
         aggregation = rules.Adam(rates, final_rate_share=0.05, beta1=0.8, beta2=0.99)
         score_min, reputation_min = -300, 100
     else:
-        aggregation, score_min, reputation_min = rules.Average(), -300, -100
+        aggregation, score_min, reputation_min = rules.Average(), -150, -100
     genesis = rules.Genesis(
         rules.CHAIN_FORMAT,
         tuple(Member(*applicant, get_first_stake(len(ordered))) for applicant in ordered),

@@ -21,7 +21,7 @@ STORE_FORMAT = 1
 
 # Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
 _SCHEMA = f"""
-PRAGMA page_size = 16384;
+PRAGMA page_size = 4096;
 PRAGMA journal_mode = WAL;
 PRAGMA user_version = {STORE_FORMAT};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -50,6 +50,7 @@ class Store:
             uri = f"{path.absolute().as_uri()}?mode={'rw' if is_writer else 'ro'}"
             self._database = sqlite3.connect(uri, uri=True)
             self._database.execute("PRAGMA synchronous = FULL")
+            self._database.execute("PRAGMA secure_delete = OFF")  # or freed pages are written again
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > STORE_FORMAT:
             raise NodeError(f"{path} has format {version}, from a later release; upgrade bqfl")

@@ -6,7 +6,8 @@ from ledger.genesis import Genesis
 
 TICK_S = 0.5
 PATIENCE_S = 5.0
-START_WAIT_S = 10.0  # for the other members, after a restart
+START_WAIT_S = 10.0  # after a restart, for members that are absent
+WARM_UP_WAIT_S = 60.0  # and for those that are present but not yet working
 LAG_BLOCKS_MAX = 2  # a peer further behind is catching up, and is not waited for
 BATCH_BLOCKS_MAX = 64
 BATCH_BYTES = 1 << 20  # a batch of blocks ends once it is this large

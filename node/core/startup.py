@@ -4,7 +4,7 @@ import math
 
 from ledger.codec import Name
 from node.core.context import Context
-from node.core.limits import START_WAIT_S, TICK_S
+from node.core.limits import START_WAIT_S, TICK_S, WARM_UP_WAIT_S
 from node.core.peers import Peers
 from node.core.wire import Status
 
@@ -33,7 +33,9 @@ class StartGate:
         # Two ticks let us hear from everyone that the first starter has heard from.
         opens_at = self._others_started_at + 2 * TICK_S
         if context.chain.state.height > 0 or not self.wait_for_all:
-            opens_at = min(opens_at, self._peers[context.me].working_since + START_WAIT_S)
+            is_one_near = any(map(self._peers.is_present, self.get_missing()))
+            wait_s = WARM_UP_WAIT_S if is_one_near else START_WAIT_S
+            opens_at = min(opens_at, self._peers[context.me].working_since + wait_s)
         self.is_open = not self.get_missing() or context.has_reached(opens_at)
 
 

@@ -1,9 +1,10 @@
-"""A task small enough to run ten thousand times: walk four parameters towards a target."""
+"""A task small enough to run ten thousand times: walk some parameters towards a target."""
 
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ledger.codec import Name, pack_vector, sha256, unpack_vector
 from ledger.genesis import CHAIN_FORMAT, SCORE_MAX, Adam, Genesis, Pay, Screening, Task
@@ -31,6 +32,7 @@ def make_genesis(
     byzantine: int | None = None,
     rounds: int = 10_000,
     seed: int = 0,
+    size: int = len(_TARGET),
 ) -> Genesis:
     members = [get_member(f"worker-{index}", "worker") for index in range(workers)]
     members += [get_member(f"miner-{index}", "miner") for index in range(miners)]
@@ -38,14 +40,19 @@ def make_genesis(
         rounds,
         seed,
         class_count=2,
-        aggregation=Adam(((len(_TARGET), 0.01),), 0.05, 0.9, 0.99),
+        aggregation=Adam(((size, 0.01),), 0.05, 0.9, 0.99),
         screening=Screening(0, 100, 8, 3.0, 3),
         pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8),
         reference_hash=sha256(),
         learning=b"",
     )
     members.sort(key=lambda member: member.name)
-    return Genesis(CHAIN_FORMAT, tuple(members), byzantine, task, pack_vector(_TARGET * 0))
+    return Genesis(CHAIN_FORMAT, tuple(members), byzantine, task, bytes(4 * size))
+
+
+def _get_gradient(parameters: bytes) -> NDArray[Any]:
+    values = unpack_vector(parameters)
+    return np.asarray(values - np.repeat(_TARGET, len(values) // len(_TARGET)))
 
 
 class ToyLearner(NamedTuple):
@@ -53,10 +60,13 @@ class ToyLearner(NamedTuple):
 
     def train(self, job: Train) -> Trained:
         noise = random.Random(f"{self.name} {job.attempt}").gauss(0, 10)
-        gradient = unpack_vector(job.parameters) - _TARGET + noise
+        gradient = _get_gradient(job.parameters) + noise
         return Trained(job.attempt, pack_vector(gradient), (5, 5), loss=1.0)
 
     def score(self, job: Score) -> Mark:
-        expected = unpack_vector(job.parameters) - _TARGET
+        expected = _get_gradient(job.parameters)
         is_downhill = expected @ unpack_vector(job.update.values) > 0
         return Mark(job.digest, SCORE_MAX if is_downhill else -SCORE_MAX, None)
+
+    def appraise(self, parameters: bytes) -> str:
+        return f"{np.linalg.norm(_get_gradient(parameters)):.1f} from the target"

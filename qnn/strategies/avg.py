@@ -15,6 +15,8 @@ from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
 
+_SMALL_STEP = 0.5  # root mean square; angles that move further make another circuit
+
 
 class AveragingStrategy:
     def __init__(self, spec: Spec, model: Model, shard: Samples, reference: Samples) -> None:
@@ -43,12 +45,18 @@ class AveragingStrategy:
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array
     ) -> Assessment:
-        """How far the loss on the worker's own classes fell below the parent's, or a guess's."""
+        """How far the loss on the worker's own classes is below a bar.
+
+        A small step need only improve on the parent. A large one must beat guessing,
+        because random parameters often improve on a parent that was averaged from other classes.
+        """
         labels = np.flatnonzero(label_counts)
         shares = label_counts[labels] / label_counts.sum()
-        before = shares @ self._parent_losses(parameters.tobytes())[labels]
-        after = shares @ self._class_losses(values, labels)
-        quality = 1 - after / max(before, math.log(self._model.class_count))
+        bar = math.log(self._model.class_count)
+        distance = np.sqrt(np.mean(np.square(values.astype(float) - parameters)))
+        if distance <= _SMALL_STEP:
+            bar = max(bar, shares @ self._parent_losses(parameters.tobytes())[labels])
+        quality = 1 - shares @ self._class_losses(values, labels) / bar
         return Assessment(float(np.nan_to_num(quality, nan=-1).clip(-1, 1)))
 
     def _apply_gradient(

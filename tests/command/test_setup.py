@@ -1,0 +1,92 @@
+"""The ways to set up several machines."""
+
+import re
+import shutil
+
+import pytest
+import yaml
+
+from launcher.cluster import Cluster
+from launcher.docker import render_compose
+from launcher.hosts import on_loopback
+from launcher.task import resolve
+from node.home import Home
+from node.report import read_report
+from tests.support.clusters import ROOT, bqfl, wait_until
+
+PAIR = ("--workers", 1, "--miners", 1, "--classes-per-worker", 8, "--qubits", 4, "--layers", 1)
+
+
+def test_the_committed_compose_file_is_what_init_writes():
+    assert (ROOT / "docker-compose.yml").read_text() == render_compose(resolve({}), {}, ".")
+
+
+def test_compose_for_any_number_of_nodes(tmp_path):
+    assert (
+        bqfl(
+            "init", tmp_path, "--compose", "--workers", 12, "--miners", 3, "--seed", 4, cwd=ROOT
+        ).returncode
+        == 0
+    )
+    services = yaml.safe_load((tmp_path / "docker-compose.yml").read_text())["services"]
+    setup = services.pop("setup")
+    assert (tmp_path / setup["build"]["context"] / "Dockerfile").exists()
+    assert setup["environment"]["BQFL_SEED"] == "${BQFL_SEED:-4}"
+    assert len(services) == 15
+    for name, service in services.items():
+        assert service["volumes"] == [f"{name}:/cluster/node"]
+        assert service["ports"][0].startswith("127.0.0.1:") and service["restart"] == "no"
+
+
+def test_hosts_separate_what_is_bound_from_what_is_advertised(tmp_path):
+    hosts = "worker-0=ada.lab:7400, miner-0=[2001:db8::7]:7401"
+    assert bqfl("init", tmp_path, *PAIR, "--hosts", hosts).returncode == 0
+    settings = Home(tmp_path / "worker-0").read_settings()
+    assert (settings.bind, settings.advertise) == ("*:7400", "ada.lab:7400")
+    assert settings.peers == {"miner-0": "[2001:db8::7]:7401"}
+    assert "several machines" in bqfl("run", "--out", tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("hosts", "complaint"),
+    [
+        ("worker-0=ada:1", "leaves out miner-0"),
+        ("worker-0=ada:1,miner-9=bob:1", "cannot use 'miner-9=bob:1'"),
+        ("worker-0=ada:1,miner-0=ada:1", "both have ada:1"),
+        ("worker-0=ada:1,miner-0=localhost:1", "means itself"),
+        ("worker-0=ada:1,miner-0=0.0.0.0:1", "only for listening"),
+    ],
+)
+def test_hosts_that_cannot_work(tmp_path, hosts, complaint):
+    assert complaint in bqfl("init", tmp_path, *PAIR, "--hosts", hosts).stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_parties_exchange_only_cards_and_an_invitation(tmp_path):
+    def run(*arguments):
+        result = bqfl(*arguments, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    holdings = {"ada": "0,1,2,3", "bob": "4,5,6,7", "cy": None}
+    for name, address in on_loopback(list(holdings), None).items():
+        run("card", name, "--address", address, "--role", "worker" if holdings[name] else "miner")
+    cards = [f"{name}/{name}.card" for name in holdings]
+    outputs = [run("genesis", *cards, "--out", "invitation", "--rounds", 5, "--qubits", 4)]
+    for name, classes in holdings.items():
+        data = ("--data", "mnist-sample", "--classes", classes) if classes else ()
+        outputs.append(run("join", name, "invitation", *data))
+    assert len({re.search(r"fingerprint (\w{64})", output)[1] for output in outputs}) == 1
+    assert "already" in bqfl("join", "cy", "invitation", cwd=tmp_path).stderr
+
+    public = (tmp_path / "invitation").read_bytes()
+    assert all(Home(tmp_path / name).read_identity().secret not in public for name in holdings)
+    homes = [Home(shutil.move(tmp_path / name, tmp_path / f"moved {name}")) for name in holdings]
+    with Cluster(homes) as cluster:
+        cluster.start()
+        wait_until(lambda: all(read_report(home).finished for home in homes))
+    assert "all 3 chains are valid" in run("verify", ".")
+
+    run("invite", "moved cy", "--out", "second")
+    run("card", "dee", "--address", "127.0.0.1:9", "--role", "miner")
+    assert "a quorum must admit it" in run("join", "dee", "second")

@@ -1,0 +1,156 @@
+"""What a block does to the model, to reputations and to stake."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import optax
+import pytest
+from msgspec.structs import replace
+
+from ledger.blocks import Contents, apply_commit, mine
+from ledger.codec import unpack_vector
+from ledger.errors import RuleError
+from ledger.genesis import Average
+from ledger.records import Header
+from ledger.signing import read
+from ledger.state import Chain
+from tests.support import blocks
+
+
+@pytest.fixture
+def averaging():
+    genesis = blocks.start().genesis
+    return Chain.start(replace(genesis, task=replace(genesis.task, aggregation=Average())))
+
+
+def get_outcome(executed, worker):
+    outcomes = read(executed.block.header, Header).outcomes
+    return next((o.standing, o.score) for o in outcomes if o.worker == worker)
+
+
+def get_model(executed):
+    return unpack_vector(executed.block.parameters)
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([900, 800, 700, -1000, -1000], ("accepted", 700)),
+        ([1000, 1000, -500, -600, -700], ("refused", -500)),
+        ([1000, 1000, 500, 400, 300], ("accepted", 500)),
+    ],
+)
+def test_two_liars_cannot_decide_an_update(scores, expected):
+    executed = blocks.execute(blocks.start(), score=lambda index, worker: scores[index])
+    assert get_outcome(executed, "worker-0") == expected
+
+
+def test_a_miner_cannot_get_an_update_refused_by_picking_the_liars_verdicts():
+    chain = blocks.start()
+    updates = [blocks.update(chain, worker) for worker in chain.workers]
+    verdicts = blocks.verdicts(chain, updates, lambda index, worker: -1000 if index < 2 else 900)
+    miner = blocks.signer(chain, chain.get_proposer(0))
+    executed = mine(chain, miner, 0, Contents(updates, verdicts[:3]))
+    assert get_outcome(executed, "worker-0") == ("late", None)
+    after = executed.chain.state
+    assert after == replace(chain.state, height=1, head=after.head, idle_blocks=1)
+
+
+def test_too_few_accepted_updates_leave_the_model_and_start_a_new_attempt():
+    chain = blocks.start()
+    executed = blocks.execute(chain, score=lambda _, worker: 900 if worker < "worker-2" else -900)
+    state = executed.chain.state
+    assert (state.parameters, state.round, state.attempt) == (chain.state.parameters, 0, 1)
+    assert state.members == chain.state.members
+
+
+def test_reputation_forgives_one_poor_score_but_not_a_run_of_them():
+    chain, standings = blocks.execute(blocks.start()).chain, []
+    for _ in range(20):
+        executed = blocks.execute(chain, score=lambda _, worker: 0 if worker == "worker-0" else 900)
+        chain = executed.chain
+        standings.append(get_outcome(executed, "worker-0")[0])
+    assert (standings[0], standings[-1]) == ("accepted", "refused")
+
+
+def test_rewards():
+    chain = blocks.start()
+    dissenter = min(chain.election.validators)
+
+    def score(index, worker):
+        return -900 if worker == "worker-6" or index == 0 else 900
+
+    after = blocks.execute(chain, score=score).chain
+    for name, member in chain.members.items():
+        earned = {"worker-6": -8}.get(name, 4 if member.role == "worker" else 0)
+        earned += 2 * (name in chain.election.validators and name != dissenter)
+        earned += 6 * (name == chain.get_proposer(0))
+        assert after.members[name].stake == member.stake + earned
+
+
+def test_the_average_is_weighted_by_samples(averaging):
+    counts = dict(zip(averaging.workers, [10, 20, 30, 25, 15, 10, 12], strict=True))
+    updates = [blocks.update(averaging, w, [n, 1, 0, -n], (n, 0)) for w, n in counts.items()]
+    mean = float(Fraction(sum(n * n for n in counts.values()), sum(counts.values())))
+    np.testing.assert_allclose(get_model(blocks.execute(averaging, updates)), [mean, 1, 0, -mean])
+
+
+def test_a_worker_that_declares_a_billion_samples_weighs_three_times_the_median(averaging):
+    updates = [blocks.update(averaging, "worker-0", [9] * 4, (10**9, 0))]
+    updates += [blocks.update(averaging, worker, [0] * 4) for worker in averaging.workers[1:]]
+    np.testing.assert_allclose(get_model(blocks.execute(averaging, updates)), [3] * 4)
+
+
+def test_norms_are_clipped_to_a_multiple_of_the_expected(averaging):
+    updates = [blocks.update(averaging, worker, [3e30, 4e30, 0, 0]) for worker in averaging.workers]
+    model = get_model(blocks.execute(averaging, updates, norm=5.0))
+    np.testing.assert_allclose(model, [9, 12, 0, 0], rtol=1e-6)
+
+
+def test_adam_steps_as_optax_does():
+    chain, random = blocks.start(rounds=10), np.random.default_rng(0)
+    optimiser = optax.adam(optax.linear_schedule(0.01, 0.0005, 10), b1=0.9, b2=0.99)
+    expected = np.zeros(4, np.float32)
+    state = optimiser.init(expected)
+    for gradient in random.normal(size=(10, 4)).astype(np.float32):
+        chain = blocks.execute(
+            chain, [blocks.update(chain, w, gradient) for w in chain.workers]
+        ).chain
+        change, state = optimiser.update(gradient, state)
+        expected = expected + change
+    np.testing.assert_allclose(unpack_vector(chain.state.parameters), expected, atol=1e-6)
+    with pytest.raises(RuleError, match="finished"):
+        blocks.execute(chain, [])
+
+
+@pytest.mark.parametrize(
+    ("worker", "values", "counts", "complaint"),
+    [
+        ("worker-0", [math.nan, 0, 0, 0], (1, 1), "not finite"),
+        ("worker-0", [math.inf, 0, 0, 0], (1, 1), "not finite"),
+        ("worker-0", [0, 0, 0], (1, 1), "wrong shape"),
+        ("worker-0", [0, 0, 0, 0], (0, 0), "label counts"),
+        ("worker-0", [0, 0, 0, 0], (1, 1, 1), "label counts"),
+        ("miner-0", [0, 0, 0, 0], (1, 1), "not a worker's"),
+    ],
+)
+def test_unsound_updates_are_refused(worker, values, counts, complaint):
+    chain = blocks.start()
+    with pytest.raises(RuleError, match=complaint):
+        blocks.execute(chain, [blocks.update(chain, worker, values, counts)])
+
+
+def test_a_block_takes_one_update_a_worker_and_none_from_an_earlier_height():
+    chain = blocks.start()
+    twins = [blocks.update(chain, "worker-0"), blocks.update(chain, "worker-0", [0] * 4)]
+    with pytest.raises(RuleError, match="one a member"):
+        blocks.execute(chain, twins)
+    with pytest.raises(RuleError, match="another block"):
+        blocks.execute(blocks.execute(chain).chain, twins[:1])
+
+
+def test_replaying_a_commit_gives_the_miners_state():
+    chain = blocks.start()
+    executed = blocks.execute(chain)
+    assert apply_commit(chain, blocks.certify(chain, executed.block)).state == executed.chain.state

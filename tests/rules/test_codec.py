@@ -1,0 +1,83 @@
+"""A decoder returns a value that encodes back to the same bytes, or raises one named error."""
+
+import contextlib
+
+import msgpack
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ledger.blocks import apply_commit
+from ledger.codec import decode, encode
+from ledger.errors import EncodingError, RuleError
+from ledger.genesis import Genesis
+from ledger.records import Commit, Record, Vote
+from node.core.wire import Blocks, Gossip, Message, Status
+from tests.support import blocks
+
+CHAIN = blocks.start(workers=3, miners=1)
+COMMIT = blocks.certify(CHAIN, blocks.execute(CHAIN).block)
+SAMPLES = [
+    (encode(Blocks((COMMIT,))), Message),
+    (encode(Gossip(COMMIT.precommits[0])), Message),
+    (encode(Status(3, 0, True, True, (bytes(32),), None, "a:1")), Message),
+    (COMMIT.block.header.body, Record),
+    (COMMIT.block.updates[0].body, Record),
+    (encode(CHAIN.genesis), Genesis),
+]
+VOTE = {"type": "vote", "height": 1, "round": 0, "step": "prevote", "block": None}
+
+
+@st.composite
+def mutations(draw, content):
+    start = draw(st.integers(0, len(content) - 1))
+    end = start + draw(st.sampled_from([0, 1, 1, 1, 5, len(content)]))
+    return content[:start] + draw(st.binary(max_size=5)) + content[end:]
+
+
+def check(content, expected):
+    with contextlib.suppress(EncodingError):
+        assert encode(decode(content, expected)) == content
+
+
+@given(st.binary(max_size=200), st.sampled_from([Message, Record, Genesis]))
+def test_random_bytes(content, expected):
+    check(content, expected)
+
+
+@settings(max_examples=1000)
+@given(st.data(), st.sampled_from(SAMPLES))
+def test_mutated_messages(data, sample):
+    check(data.draw(mutations(sample[0])), sample[1])
+
+
+@settings(max_examples=500)
+@given(mutations(encode(COMMIT)))
+def test_no_mutation_of_a_commit_is_valid(content):
+    if content != encode(COMMIT):
+        with pytest.raises(RuleError):
+            apply_commit(CHAIN, decode(content, Commit))
+
+
+def test_the_wire_format_is_plain_msgpack():
+    assert decode(msgpack.packb(VOTE), Record) == Vote(1, 0, "prevote", None)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        msgpack.packb(VOTE | {"height": True}),
+        msgpack.packb(VOTE | {"height": -1}),
+        msgpack.packb(VOTE | {"block": b"short"}),
+        msgpack.packb(VOTE | {"extra": 1}),
+        msgpack.packb(dict(reversed(VOTE.items()))),
+        msgpack.packb(VOTE).replace(b"height\x01", b"height\xcc\x01"),
+        msgpack.packb(VOTE) + b"\0",
+        b"\x82\xa1x" + b"\x91" * 100_000,
+        b"\xdd\xff\xff\xff\xff",
+    ],
+    ids=["bool", "negative", "short", "extra", "order", "overlong", "tail", "deep", "huge"],
+)
+def test_refused(content):
+    with pytest.raises(EncodingError):
+        decode(content, Record)

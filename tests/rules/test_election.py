@@ -1,0 +1,30 @@
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from ledger.election import elect
+from node.sim.toy import make_genesis
+
+MEMBERS = make_genesis().members
+
+
+def with_stakes(*stakes):
+    return [replace(member, stake=stake) for member, stake in zip(MEMBERS, stakes, strict=True)]
+
+
+def test_chances_follow_stake():
+    members = with_stakes(300, 100, 50, 50, 100, 100, 100, 200, 0)
+    elections = [elect(members, 5, seed=0, height=height) for height in range(4000)]
+    first_validators = Counter(election.validators[0] for election in elections)
+    for member in members:
+        assert first_validators[member.name] / 4000 == pytest.approx(member.stake / 1000, abs=0.02)
+    first_miners = Counter(election.proposers[0] for election in elections)
+    assert first_miners["miner-0"] / 4000 == pytest.approx(0.75, abs=0.02)
+
+
+def test_everyone_proposes_once_with_the_miners_first():
+    election = elect(with_stakes(0, 1, 1, 0, 1, 1, 1, 1, 1), 5, seed=0, height=1)
+    assert len(set(election.validators)) == 5
+    assert election.proposers[:2] == ("miner-1", "miner-0")
+    assert sorted(election.proposers) == [member.name for member in MEMBERS]

@@ -1,0 +1,81 @@
+"""Members join, leave, replace their keys and lose their stores."""
+
+from msgspec.structs import replace
+
+from ledger.records import Approval
+from node.core.events import Orders
+from node.sim.toy import ToyLearner, get_identity, get_member
+from tests.support.stories import advance, drop, get_headers, get_stored_votes, running
+
+NEWCOMER = get_member("worker-7", "worker")
+
+
+def approve(world, change, count):
+    for name in list(world.processes)[:count]:
+        world.order(name, Orders(approval=change))
+
+
+def get_last_workers(world):
+    return {outcome.worker for outcome in get_headers(world)[-1].outcomes}
+
+
+def test_a_newcomer_needs_a_quorum_then_syncs_from_genesis_and_trains():
+    world = running()
+    world.add("worker-7", get_identity("worker-7"), ToyLearner("worker-7"))
+    world.start("worker-7")
+    approve(world, Approval(0, NEWCOMER), 5)
+    world.run_for(3)
+    assert (world.chain.state.epoch, world.processes["worker-7"].height) == (0, 0)
+    approve(world, Approval(0, NEWCOMER), 6)
+    advance(world, 20)
+    assert "worker-7" in get_last_workers(world)
+    assert (world.chain.state.epoch, world.chain.quorum) == (1, 7)
+
+
+def test_a_stolen_key_is_replaced_under_the_same_name():
+    world, keys = running(), get_identity("fresh")
+    successor = replace(
+        world.chain.members["worker-6"], signing_key=keys.signing_key, link_key=keys.link_key
+    )
+    world.kill("worker-6")
+    approve(world, Approval(0, successor, "worker-6"), 6)
+    assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
+    world.checker.on_wipe("worker-6")
+    world.add("worker-6", keys, ToyLearner("worker-6"))
+    world.start("worker-6")
+    advance(world, 20)
+    assert "worker-6" in get_last_workers(world)
+
+
+def test_members_can_change_after_the_last_round():
+    world = running(rounds=3)
+    approve(world, Approval(0, None, "worker-6"), 6)
+    world.run_for(30)
+    assert (world.chain.state.height, len(world.chain.members)) == (4, 8)
+
+
+def test_a_rebuilt_node_is_silent_where_it_may_have_signed_and_then_works_again():
+    world = running()
+    drop(world, "precommit")
+    assert world.run_until(lambda: get_stored_votes(world, "worker-0", "precommit"), 5)
+    world.wipe("worker-0")
+    world.start("worker-0")
+    world.run_for(20)
+    saved = world.processes["worker-0"].disk.saved
+    assert (saved.state.height, saved.journal, saved.silent_through) == (3, (), 5)
+    world.filters.clear()
+    advance(world, 6)
+    assert "worker-0" in get_last_workers(world)
+
+
+def test_a_rebuilt_node_that_hears_only_laggards_stays_silent():
+    world = running()
+    laggards = ["worker-1", "worker-2", "worker-3"]
+    world.partition(laggards)
+    world.run_for(20)
+    world.filters.clear()
+    world.partition(["worker-0", *laggards])
+    world.wipe("worker-0")
+    world.start("worker-0")
+    world.run_for(20)
+    assert world.processes["worker-0"].disk.saved.silent_through is None

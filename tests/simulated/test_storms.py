@@ -1,0 +1,107 @@
+"""Random faults from fixed seeds, and proof that the checks can fail."""
+
+import random
+
+import pytest
+
+from ledger import state
+from ledger.consensus import Consensus
+from node.core.context import Context
+from node.core.height import Height
+from node.core.wire import Gossip
+from node.sim import storm
+from node.sim.checker import BrokenPromise
+from node.sim.liars import LIARS, Flooder
+from node.sim.storm import run_storm
+from tests.support.stories import advance, running
+
+
+@pytest.mark.parametrize("first", range(0, 200, 25))
+def test_storms(first):
+    for seed in range(first, first + 25):
+        print("seed", seed)
+        assert run_storm(seed).chain.state.round >= 2
+
+
+def test_a_seed_replays_exactly():
+    first, second = run_storm(11), run_storm(11)
+    assert (first.now, first.chain.state) == (second.now, second.chain.state)
+    assert first.random.getstate() == second.random.getstate()
+
+
+def with_liars(kind):
+    world = running()
+    for name in ("miner-0", "worker-0"):
+        world.processes[name].liar = kind(random.Random(0))
+        world.checker.liars.add(name)
+    return world
+
+
+@pytest.mark.parametrize("kind", LIARS)
+def test_two_liars_and_a_dead_member_do_not_stop_training(kind):
+    world = with_liars(kind)
+    world.kill("worker-6")
+    assert world.run_until(lambda: world.chain.state.round >= 15, 300)
+
+
+def test_a_flood_of_future_heights_and_rounds_is_not_kept():
+    world = with_liars(Flooder)
+    world.kill("worker-3", "worker-4", "worker-5", "worker-6")
+    world.run_for(300)
+    core = world.processes["worker-1"].core
+    assert core.context.dropped["surplus"] > 200 and core.context.dropped["too early"] > 200
+    assert len(core.height.held) < 40
+    assert core.height.agreement.consensus.round == 0
+    world.start()
+    advance(world, 3)
+
+
+def remove_the_lock_rule(patch):
+    patch.setattr(Consensus, "get_lock", lambda self: None)
+
+
+def lower_the_quorum(patch):
+    patch.setattr(state, "get_quorum", lambda members, faulty: (members + faulty) // 2)
+
+
+def skip_persisting(patch):
+    def publish(self, record):
+        authentic = self.signer.sign(record)
+        self.send(self.chain.members, Gossip(authentic.signed))
+        return authentic
+
+    patch.setattr(Context, "publish", publish)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "symptom"),
+    [
+        (remove_the_lock_rule, "fork"),
+        (lower_the_quorum, "fork"),
+        (skip_persisting, "signed twice"),
+    ],
+)
+def test_storms_catch_a_broken_rule(monkeypatch, sabotage, symptom):
+    sabotage(monkeypatch)
+    with pytest.raises(BrokenPromise, match=symptom):
+        for seed in range(200):
+            print("seed", seed)
+            run_storm(seed)
+
+
+def test_a_lost_block_is_caught():
+    world = running()
+    world.run_for(0.01)
+    world.kill("worker-0")
+    disk = world.processes["worker-0"].disk
+    disk.saved = disk.saved._replace(state=world.checker.chains[1].state)
+    with pytest.raises(BrokenPromise, match="lost block"):
+        world.start("worker-0")
+
+
+def test_a_stall_is_caught(monkeypatch):
+    monkeypatch.setattr(Height, "get_lacking", lambda *_: iter(()))
+    monkeypatch.setattr(storm, "_CALM_S_MAX", 60)
+    with pytest.raises(BrokenPromise, match="stall"):
+        for seed in range(200):
+            run_storm(seed)

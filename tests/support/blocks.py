@@ -1,0 +1,49 @@
+"""Builds blocks by hand, holding every member's key."""
+
+import numpy as np
+
+from ledger.blocks import Contents, mine
+from ledger.codec import pack_vector
+from ledger.records import Commit, Mark, Update, Verdict, Vote
+from ledger.signing import Signer
+from ledger.state import Chain
+from node.sim.toy import get_identity, make_genesis
+
+
+def start(**shape):
+    return Chain.start(make_genesis(**shape))
+
+
+def signer(chain, name):
+    return Signer(name, get_identity(name), chain.genesis.hash)
+
+
+def update(chain, worker, values=(1, 2, 3, 4), counts=(5, 5)):
+    record = Update(chain.next_height, chain.state.head, counts, 1.0, pack_vector(np.array(values)))
+    return signer(chain, worker).sign(record)
+
+
+def verdicts(chain, updates, score=lambda index, worker: 900, norm=None):
+    """`score` is given the validator's place in name order, and the worker."""
+    return [
+        signer(chain, name).sign(
+            Verdict(
+                chain.next_height,
+                chain.state.head,
+                tuple(Mark(u.digest, score(index, u.signer), norm) for u in updates),
+            )
+        )
+        for index, name in enumerate(sorted(chain.election.validators))
+    ]
+
+
+def execute(chain, updates=None, transactions=(), **marking):
+    updates = [update(chain, worker) for worker in chain.workers] if updates is None else updates
+    contents = Contents(updates, verdicts(chain, updates, **marking), transactions)
+    return mine(chain, signer(chain, chain.get_proposer(0)), 0, contents)
+
+
+def certify(chain, block):
+    vote = Vote(chain.next_height, 0, "precommit", block.header.digest())
+    voters = list(chain.members)[: chain.quorum]
+    return Commit(block, tuple(signer(chain, name).sign(vote).signed for name in voters))

@@ -1,0 +1,75 @@
+"""Clusters of real processes, and ways to wait for them."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from launcher.audit import audit
+from launcher.cluster import Cluster
+from launcher.folder import with_addresses
+from launcher.hosts import on_loopback
+from node.home import Home, Settings
+from node.report import read_report
+from node.sim.toy import get_identity, make_genesis
+from node.store import Store
+
+ROOT = Path(__file__).parents[2]
+TOY_COMMAND = (sys.executable, str(Path(__file__).with_name("toy_node.py")))
+BQFL = (sys.executable, "-m", "launcher")
+
+
+def make_toy_home(path, member, genesis, addresses):
+    home = Home(path / member.name)
+    settings = Settings(name=member.name, role=member.role, bind="")
+    home.create(with_addresses(settings, addresses), get_identity(member.name))
+    home.write_genesis(genesis)
+    Store.create(home.store_path, genesis)
+    return home
+
+
+def make_toy_cluster(path, **shape):
+    genesis = make_genesis(**shape)
+    addresses = on_loopback([member.name for member in genesis.members], None)
+    homes = [make_toy_home(path, member, genesis, addresses) for member in genesis.members]
+    return Cluster(homes, TOY_COMMAND)
+
+
+def wait_until(condition, limit_s=120):
+    """The limit only ends a test that has failed; no test asserts on time."""
+    deadline = time.monotonic() + limit_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def get_report(cluster, name):
+    return read_report(cluster.homes[name])
+
+
+def get_height(home):
+    with Store(home.store_path) as store:
+        return store.get_state().height
+
+
+def get_top(cluster):
+    return max(map(get_height, cluster.homes.values()))
+
+
+def wait_for_blocks(cluster, count=5, names=None):
+    """Until each named node (by default, each running one) is `count` past today's top."""
+    goal = get_top(cluster) + count
+    homes = [cluster.homes[name] for name in names or cluster.processes]
+    wait_until(lambda: all(get_height(home) >= goal for home in homes))
+
+
+def assert_chains_agree(cluster):
+    assert [
+        finding.problem for finding in audit(list(cluster.homes.values())) if finding.problem
+    ] == []
+
+
+def bqfl(*arguments, **options):
+    command = [*BQFL, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)

@@ -1,0 +1,50 @@
+"""Helpers for scripted stories in the simulator."""
+
+from ledger.codec import decode
+from ledger.records import Header, Vote
+from ledger.signing import read
+from node.core.height import Gossiped
+from node.sim.toy import make_genesis
+from node.sim.world import World, get_kind
+
+
+def running(seed=0, **shape):
+    """Nine members, just after block 3 has reached them all."""
+    world = World.of_toys(make_genesis(**shape), seed)
+    world.start()
+    advance(world, 3)
+    return world
+
+
+def advance(world, blocks, limit_s=600):
+    """Runs until every live member has `blocks` more, and returns how long that took."""
+    began, goal = world.now, world.chain.state.height + blocks
+    live = [p for p in world.processes.values() if p.core and not p.is_frozen]
+    assert world.run_until(lambda: all(process.height >= goal for process in live), limit_s)
+    return world.now - began
+
+
+def drop(world, kind, senders=None, receivers=None):
+    def matches(sender, receiver, message):
+        return (
+            (senders is None or sender in senders)
+            and (receivers is None or receiver in receivers)
+            and get_kind(message) == kind
+        )
+
+    world.filters.append(matches)
+
+
+def get_headers(world, after=0):
+    commits = max((process.disk.commits for process in world.processes.values()), key=len)
+    return [read(commit.block.header, Header) for commit in commits[after:]]
+
+
+def get_stored_votes(world, name, step):
+    journal = world.processes[name].disk.saved.journal
+    records = [decode(signed.body, Gossiped) for signed in journal if signed.signer == name]
+    return [record for record in records if isinstance(record, Vote) and record.step == step]
+
+
+def get_warnings(world, name, words):
+    return [warning for warning in world.processes[name].warnings if words in warning]
