@@ -1,5 +1,6 @@
-"""Names for the arrays that cross module boundaries."""
+"""Names for the arrays that cross module boundaries, and arithmetic that avoids BLAS."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,3 +9,12 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+
+
+def dot(first: Array, second: Array) -> float:
+    """`np.dot` rounds differently from one BLAS to the next, which would change the model."""
+    return float(np.multiply(first, second, dtype=np.float64).sum())
+
+
+def norm(vector: Array) -> float:
+    return math.sqrt(dot(vector, vector))

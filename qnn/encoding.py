@@ -17,24 +17,27 @@ class Encoder:
         self._size = 2**qubits
         self._rows = _resizing(height, 2 ** (qubits - qubits // 2), spec.antialias)
         self._columns = _resizing(width, 2 ** (qubits // 2), spec.antialias).T
-        centres = {"vanilla": 0.0, "half": 0.5, "mean": reference_images.mean(axis=0) / 255}
-        self._centre = np.asarray(centres[spec.encoding], np.float32)
+        centres = {"vanilla": 0.0, "half": 127.5, "mean": reference_images.mean(axis=0)}
+        self._centre = _quantise(np.asarray(centres[spec.encoding]), bits=8)
 
     def __call__(self, images: Array) -> Floats:
         states = np.empty((len(images), self._size), np.float32)
         for start in range(0, len(images), _BLOCK_SAMPLES):
             block = slice(start, start + _BLOCK_SAMPLES)
-            pixels = images[block].astype(np.float32) / 255 - self._centre
-            states[block] = _normalise(
-                (self._rows @ pixels @ self._columns).reshape(-1, self._size)
-            )
+            resized = self._rows @ (images[block] - self._centre) @ self._columns
+            states[block] = _normalise(resized.reshape(-1, self._size))
         return states
 
 
-def _resizing(old: int, new: int, antialias: bool) -> Floats:
+def _resizing(old: int, new: int, antialias: bool) -> Array:
     """Bilinear resizing along one axis, as a matrix."""
     identity = np.eye(old, dtype=np.float32)
-    return np.asarray(jax.image.resize(identity, (new, old), "bilinear", antialias))
+    return _quantise(np.asarray(jax.image.resize(identity, (new, old), "bilinear", antialias)), bits=17)
+
+
+def _quantise(values: Array, bits: int) -> Array:
+    """With so few bits the products are exact, and every BLAS gives the same states."""
+    return np.asarray(np.round(values.astype(np.float64) * 2**bits) / 2**bits)
 
 
 def _normalise(vectors: Array) -> Array:

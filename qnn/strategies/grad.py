@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from qnn.arrays import Array, Floats, Mask
+from qnn.arrays import Array, Floats, Mask, dot, norm
 from qnn.data.samples import Samples
 from qnn.model import Model
 from qnn.spec import Spec
@@ -36,9 +36,8 @@ class GradientStrategy:
         expected = np.zeros(len(parameters))
         for label in np.flatnonzero(label_counts):
             expected += label_counts[label] / label_counts.sum() * self._class_gradient(label, *key)
-        norm = float(np.linalg.norm(expected))
-        lengths = norm * np.linalg.norm(values.astype(float))
-        return Assessment(float(expected @ values / lengths) if lengths else 0.0, norm)
+        lengths = norm(expected) * norm(values)
+        return Assessment(dot(expected, values) / lengths if lengths else 0.0, norm(expected))
 
     def _compute_gradient(self, label: int, parameters: bytes, mask: bytes) -> Floats:
         return self._model.loss_and_gradient(

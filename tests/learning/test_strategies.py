@@ -36,7 +36,7 @@ def test_encoding_is_the_papers_recipe(encoding, antialias):
     pixels = SHARD.inputs[:5] / 255 - centre[encoding]
     expected = jax.image.resize(pixels, (5, 16, 16), "bilinear", antialias).reshape(5, -1)
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
-    np.testing.assert_allclose(classifier.encode(SHARD.inputs[:5]), expected, atol=1e-6)
+    np.testing.assert_allclose(classifier.encode(SHARD.inputs[:5]), expected, atol=1e-5)
 
 
 def test_a_blank_image_is_still_a_state(grad):
