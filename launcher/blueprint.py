@@ -1,22 +1,30 @@
 """Turns a task into data and a genesis. Nothing here writes to disk."""
 
+import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from launcher.errors import UserError
 from launcher.task import Task
 from ledger import genesis as rules
-from ledger.codec import encode, pack_vector
+from ledger.codec import encode, pack_vector, sha256
 from ledger.keys import PublicKey
 from ledger.members import Member, Role
-from qnn import circuits
+from qnn import circuits, spec
+from qnn.data import splits
 from qnn.data.published import NAMES, load_published
-from qnn.data.samples import Dataset, Samples
-from qnn.data.splits import cycle, hold_out_reference
-from qnn.spec import Spec
+from qnn.data.samples import Samples
+
+if TYPE_CHECKING:
+    from qnn.classifier import Classifier
 
 _PAPER_CLASS_COUNT = 8
-_PAY = rules.Pay(update=4, verdict=2, block=6, refusal_penalty=8)
+_IMAGE_QUBITS = 8
+_TABLE_QUBITS = range(4, 11)
+_PAY = rules.Pay(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50)
 _STAKE_MIN = 1000
 
 
@@ -27,93 +35,152 @@ class Applicant(NamedTuple):
     link_key: PublicKey
 
 
-class Data(NamedTuple):
-    classes: tuple[str, ...]
-    reference: Samples
-    train: Samples  # without the reference set
-    test: Samples
+class Blueprint:
+    def __init__(self, task: Task) -> None:
+        """`self.task` has every default filled in."""
+        is_named = task.data.lower() in NAMES
+        if is_named:
+            dataset = load_published(task.data.lower(), task.classes or _PAPER_CLASS_COUNT)
+        elif Path(task.data).exists():
+            from qnn.data.files import load_own
 
+            dataset = load_own(Path(task.data), task.label, task.seed)
+        else:
+            raise UserError(f"{task.data} is no file or data set; try one of {', '.join(NAMES)}")
+        self.dataset = dataset
+        self.reference, self.train = splits.hold_out_reference(dataset.train, task.seed)
+        wants_cycle = is_named or task.classes_per_worker != Task().classes_per_worker
+        self.task = replace(
+            task,
+            classes=len(dataset.classes) if is_named else None,
+            split=task.split or ("cycle" if wants_cycle else "iid"),
+            qubits=task.qubits or _choose_qubits(dataset.train.inputs.shape[1:]),
+        )
+        path, _, self._function_name = task.circuit.rpartition(":")
+        if not path and task.circuit not in circuits.SHIPPED:
+            raise UserError(f"--circuit takes {', '.join(circuits.SHIPPED)} or FILE.py:FUNCTION")
+        self.code = Path(path).read_bytes() if path else None
 
-def load_dataset(name: str, class_count: int = _PAPER_CLASS_COUNT) -> Dataset:
-    if name.lower() not in NAMES:
-        raise UserError(f"there is no data set called {name}; use one of {', '.join(NAMES)}")
-    return load_published(name.lower(), class_count)
+    def deal_shards(self) -> dict[str, Samples]:
+        task, class_count = self.task, len(self.dataset.classes)
+        match task.split:
+            case "cycle":
+                shards = splits.cycle(
+                    self.train, class_count, task.workers, task.classes_per_worker
+                )
+            case "star":
+                shards = splits.star(self.train, class_count, task.workers)
+            case "dirichlet":
+                shards = splits.dirichlet(self.train, task.workers, task.alpha, task.seed)
+            case _:
+                shards = splits.iid(self.train, task.workers, task.seed)
+        named = {f"worker-{index}": shard for index, shard in enumerate(shards)}
+        if empty := [name for name, shard in named.items() if not len(shard.labels)]:
+            raise UserError(
+                f"the {task.split} split of {task.data} leaves {empty[0]} with no samples; "
+                "use fewer --workers, or a more even split"
+            )
+        return named
 
+    @functools.cached_property
+    def spec(self) -> spec.Spec:
+        task = self.task
+        assert task.qubits
+        # Some updates are spent on blocks that do not train.
+        releases = task.rounds + task.rounds // 20 + 3
+        return spec.Spec(
+            task.strategy,
+            self.dataset.classes,
+            spec.Inputs(task.qubits, task.encoding, task.antialias, self.dataset.columns),
+            self._describe_network(task.qubits),
+            task.batch_size,
+            task.learning_rate,
+            task.local_epochs,
+            task.local_steps,
+            is_scored=task.defence == "scores",
+            density=task.density if task.strategy == "inf" else None,
+            blur=task.blur if task.strategy == "grad" else 0.0,
+            privacy=spec.Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
+        )
 
-def load_data(task: Task) -> Data:
-    dataset = load_dataset(task.data)
-    return Data(dataset.classes, *hold_out_reference(dataset.train, task.seed), dataset.test)
+    @functools.cached_property
+    def classifier(self) -> "Classifier":
+        from qnn.classifier import Classifier
 
+        return Classifier(self.spec, self.reference, self.code)
 
-def deal_shards(task: Task, data: Data) -> list[Samples]:
-    return cycle(data.train, len(data.classes), task.workers, task.classes_per_worker)
-
-
-def get_first_stake(member_count: int) -> int:
-    return max(_STAKE_MIN, rules.get_stake_min(_PAY, member_count))
-
-
-def make_genesis(task: Task, data: Data, applicants: Iterable[Applicant]) -> rules.Genesis:
-    from qnn.quantum import initial_parameters
-
-    ordered = sorted(applicants)
-    spec = make_spec(task, data.classes)
-    parameters = initial_parameters(spec, task.seed)
-    aggregation: rules.Adam | rules.Average
-    if task.strategy == "grad":
-        rates = ((len(parameters), task.learning_rate),)
-        aggregation = rules.Adam(rates, final_rate_share=0.05, beta1=0.8, beta2=0.99)
-        score_min, reputation_min = -300, 100
-    else:
-        aggregation, score_min, reputation_min = rules.Average(), -150, -100
-    genesis = rules.Genesis(
-        rules.CHAIN_FORMAT,
-        tuple(Member(*applicant, get_first_stake(len(ordered))) for applicant in ordered),
-        task.byzantine,
-        rules.Task(
+    def make_genesis(self, applicants: Iterable[Applicant]) -> rules.Genesis:
+        task, ordered = self.task, sorted(applicants)
+        members = tuple(make_member(applicant, len(ordered)) for applicant in ordered)
+        aggregations: dict[str, rules.Adam | rules.Keep] = {
+            "grad": rules.Adam(task.learning_rate, final_rate_share=0.05, beta1=0.8, beta2=0.99),
+            "inf": rules.Keep(),
+        }
+        ledger_task = rules.Task(
             task.rounds,
             task.seed,
-            len(data.classes),
-            aggregation,
-            rules.Screening(
-                score_min,
-                reputation_min,
-                reputation_memory=8,
-                norm_multiple_max=3.0,
-                weight_multiple_max=3,
-            ),
+            len(self.dataset.classes),
+            aggregations.get(task.strategy, rules.Average()),
+            _get_screening(task),
             _PAY,
-            data.reference.digest(),
-            encode(spec),
-        ),
-        pack_vector(parameters),
-    )
-    rules.check_genesis(genesis)
-    return genesis
-
-
-def make_spec(task: Task, classes: tuple[str, ...]) -> Spec:
-    _check_readout(task, len(classes))
-    from qnn.tracing import trace  # the only place that needs tensorcircuit itself
-
-    return Spec(
-        task.strategy,
-        classes,
-        trace(circuits.paper, task.qubits, task.layers),
-        task.encoding,
-        task.antialias,
-        task.readout,
-        task.batch_size,
-        task.learning_rate,
-        task.local_epochs,
-        task.local_steps,
-    )
-
-
-def _check_readout(task: Task, class_count: int) -> None:
-    qubits_min = {"z": class_count, "sample": (class_count - 1).bit_length(), "trained": 1}
-    if task.qubits < qubits_min[task.readout]:
-        raise UserError(
-            f"the {task.readout} readout needs {qubits_min[task.readout]} qubits for {class_count} "
-            f"classes, not {task.qubits}; raise --qubits or use --readout trained"
+            self.reference.digest(),
+            encode(self.spec),
         )
+        parameters = pack_vector(self.classifier.initialise(task.seed))
+        genesis = rules.Genesis(
+            rules.CHAIN_FORMAT, members, task.byzantine, ledger_task, parameters
+        )
+        rules.check_genesis(genesis)
+        return genesis
+
+    def _describe_network(
+        self, qubits: int
+    ) -> "spec.Quantum | spec.Perceptron | spec.Convolutional":
+        task, class_count = self.task, len(self.dataset.classes)
+        if task.network == "cnn":
+            if self.reference.inputs.ndim != 3 or min(self.reference.inputs.shape[1:]) < 4:
+                raise UserError(f"the CNN takes images, unlike {task.data}; use --network small")
+            return spec.Convolutional()
+        if task.network == "small":  # as many parameters as the paper's circuit with an observable
+            size = 3 * qubits * task.layers + (2**qubits + 1) * class_count
+            return spec.Perceptron(round(size / (2**qubits + 1 + class_count)))
+        qubits_min = {"z": class_count, "sample": (class_count - 1).bit_length(), "trained": 1}
+        if qubits < qubits_min[task.readout]:
+            raise UserError(
+                f"the {task.readout} readout needs {qubits_min[task.readout]} qubits for "
+                f"{class_count} classes, not {qubits}; raise --qubits or use --readout trained"
+            )
+        from qnn.tracing import trace  # loads tensorcircuit
+
+        source = None
+        if self.code is None:
+            function = circuits.SHIPPED[task.circuit]
+        else:
+            function = circuits.load_function(self.code, self._function_name, task.circuit)
+            source = spec.Source(sha256(self.code), self._function_name, task.layers)
+        return spec.Quantum(
+            trace(function, qubits, task.layers), task.readout, task.freeze_circuit, source
+        )
+
+
+def make_member(applicant: Applicant, first_member_count: int) -> Member:
+    stake = max(_STAKE_MIN, rules.get_stake_min(_PAY, first_member_count))
+    return Member(*applicant, stake=0 if applicant.role == "observer" else stake)
+
+
+def _choose_qubits(shape: tuple[int, ...]) -> int:
+    if len(shape) == 2:
+        return min(_IMAGE_QUBITS, max(2, (shape[0] * shape[1] - 1).bit_length()))
+    return next((n for n in _TABLE_QUBITS if 2**n > 2 * shape[0]), _TABLE_QUBITS[-1])
+
+
+def _get_screening(task: Task) -> rules.Screening:
+    score_min, reputation_min = (-300, 100) if task.strategy == "grad" else (-150, -100)
+    return rules.Screening(
+        score_min,
+        reputation_min,
+        reputation_memory=8,
+        norm_multiple_max=3.0,
+        weight_multiple_max=3,
+        combination="mean" if task.defence in ("scores", "none") else task.defence,  # type: ignore[arg-type]
+    )

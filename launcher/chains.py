@@ -1,18 +1,23 @@
 """Reads a stored chain, without disturbing the node that owns it."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from ledger.codec import decode
 from ledger.records import Header
 from ledger.signing import read
 from ledger.state import Chain
+from node.assembly import get_spec
 from node.errors import NodeError
 from node.home import Home, find_homes
 from node.report import read_report
 from node.store import Store
+from qnn.data.samples import Samples
 from qnn.spec import Spec
+
+if TYPE_CHECKING:
+    from qnn.classifier import Classifier
 
 
 class StoredChain:
@@ -31,10 +36,19 @@ class StoredChain:
     def __exit__(self, *details: object) -> None:
         self.store.__exit__(*details)
 
-    @property
+    @functools.cached_property
     def spec(self) -> Spec:
-        spec: Spec = decode(self.genesis.task.learning, Spec)
-        return spec
+        return get_spec(self.genesis)
+
+    @functools.cached_property
+    def reference(self) -> Samples:
+        return self.home.read_reference(self.genesis)
+
+    @functools.cached_property
+    def classifier(self) -> "Classifier":
+        from qnn.classifier import Classifier
+
+        return Classifier(self.spec, self.reference, self.home.read_circuit(self.spec))
 
     def get_tip(self) -> Chain:
         return Chain(self.genesis, self.store.get_state())

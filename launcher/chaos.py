@@ -138,7 +138,7 @@ class Chaos:
 def read_commit_times(home: Home) -> list[float]:
     try:
         with Store(home.store_path) as store:
-            return [store.get_committed_at(h + 1) for h in range(store.get_state().height)]
+            return [store.get_timing(h + 1).committed_at for h in range(store.get_state().height)]
     except NodeError:
         return []
 

@@ -28,7 +28,7 @@ def bqfl() -> None:
 for command in (
     *(run.run, init.init, node.node, node.rebuild),
     *(status.status, verify.verify, chain.chain),
-    *(parties.card, parties.genesis, parties.invite, parties.join, member.member),
+    *(parties.card, parties.genesis, parties.invite, parties.join, member.member, member.transfer),
 ):
     bqfl.add_command(command)
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from launcher.task import Task, get_node_names
+from launcher.task import Task, get_roles
 
 PORT = 7400
 FIRST_PUBLISHED_PORT = 17400
@@ -29,7 +29,7 @@ x-node: &node
 
 def render_compose(task: Task, given: Mapping[str, Any], source: str) -> str:
     """`source` is the path from the file to the folder with the Dockerfile."""
-    names = get_node_names(task)
+    names = list(get_roles(task))
     variables = (
         f"BQFL_{field.upper()}: "
         + json.dumps(f"${{BQFL_{field.upper()}:-{_escape(given.get(field, ''))}}}")

@@ -3,7 +3,8 @@
 from typing import Any, get_args
 
 from launcher.chains import StoredChain
-from ledger.records import Approval, Header, Standing, Update, Verdict
+from ledger.genesis import SCORE_MAX, Screening
+from ledger.records import Approval, Header, Mark, Outcome, Standing, Transfer, Update, Verdict
 from ledger.signing import read
 from ledger.state import Chain
 from node.report import describe_change
@@ -44,8 +45,38 @@ def summarise_block(stored: StoredChain, height: int) -> dict[str, Any]:
             for standing in get_args(Standing)
         },
         "rewards": dict(header.rewards),
-        "transactions": sorted({describe_change(read(t, Approval)) for t in header.transactions}),
+        "transactions": _describe_business(header),
     }
+
+
+def _describe_business(header: Header) -> list[str]:
+    lines = [describe_change(read(approval, Approval)) for approval in header.approvals[:1]]
+    for signed in header.transfers:
+        transfer = read(signed, Transfer)
+        lines.append(f"{signed.signer} sends {transfer.amount} to {transfer.to}")
+    if header.evidence:
+        lines.append(f"{header.evidence.first.signer} is slashed for signing twice")
+    return lines
+
+
+def _explain_refusal(outcome: Outcome, screening: Screening) -> str:
+    assert outcome.score is not None
+    if outcome.score == -SCORE_MAX:
+        return "the lowest score: far too large, empty, a copy, or wholly harmful"
+    if outcome.score < screening.score_min:
+        return f"its score of {outcome.score} is below {screening.score_min}"
+    return f"with this score of {outcome.score}, its reputation is below {screening.reputation_min}"
+
+
+def _describe_refusal(
+    outcome: Outcome, marks: list[tuple[str, Mark]], screening: Screening
+) -> dict[str, Any]:
+    if outcome.standing != "refused" or outcome.score is None:
+        return {}
+    # Passing is monotonic in the score, so these validators at least are certain to have failed it.
+    failing = max(outcome.score, screening.score_min - 1)
+    refusers = [name for name, m in marks if m.update == outcome.update and m.score <= failing]
+    return {"refused_by": refusers, "reason": _explain_refusal(outcome, screening)}
 
 
 def describe_block(stored: StoredChain, height: int) -> dict[str, Any]:
@@ -62,6 +93,7 @@ def describe_block(stored: StoredChain, height: int) -> dict[str, Any]:
                 "standing": outcome.standing,
                 "score": outcome.score,
                 "marks": {name: m.score for name, m in marks if m.update == outcome.update},
+                **_describe_refusal(outcome, marks, stored.genesis.task.screening),
                 "loss": update.loss,
                 "label_counts": update.label_counts,
             }

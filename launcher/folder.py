@@ -7,13 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from launcher import blueprint
+from launcher.blueprint import Applicant, Blueprint
 from launcher.errors import UserError
-from launcher.hosts import get_bind
-from launcher.task import Task, get_flag, get_node_names, read_config, resolve, to_settings
+from launcher.hosts import HTTP, get_bind
+from launcher.task import Task, get_attacks, get_flag, get_roles, read_config, resolve, to_settings
 from ledger.genesis import Genesis
 from ledger.keys import Identity
-from ledger.members import Role
 from node.files import write_toml
 from node.home import Home, Settings
 from node.net.addresses import Address
@@ -23,7 +22,7 @@ from qnn.data.samples import Samples
 # What `create` writes. A home that has run also has a log, so it never passes for a leftover.
 _CREATED = (
     *("being-created", "task.toml", "test.npz", "node.toml", "secret.key"),
-    *("genesis.msgpack", "reference.npz", "shard.npz", "chain.sqlite"),
+    *("genesis.msgpack", "reference.npz", "shard.npz", "chain.sqlite", "circuit.py"),
 )
 
 
@@ -59,33 +58,32 @@ class RunFolder:
             )
         return task
 
-    def create(self, task: Task, addresses: Mapping[str, Address]) -> Genesis:
+    def create(self, task: Task, addresses: Mapping[str, Address], http: Address = HTTP) -> Genesis:
         """Checks everything before it writes anything."""
         leftovers = self._get_leftovers()
-        data = blueprint.load_data(task)
-        names = get_node_names(task)
-        shards = dict(zip(names, blueprint.deal_shards(task, data), strict=False))
-        roles: dict[str, Role] = {name: "worker" if name in shards else "miner" for name in names}
-        identities = {name: Identity.generate() for name in names}
-        applicants = [
-            blueprint.Applicant(name, roles[name], identity.signing_key, identity.link_key)
+        blueprint = Blueprint(task)
+        shards, roles, attacks = blueprint.deal_shards(), get_roles(task), get_attacks(task)
+        identities = {name: Identity.generate() for name in roles}
+        genesis = blueprint.make_genesis(
+            Applicant(name, roles[name], identity.signing_key, identity.link_key)
             for name, identity in identities.items()
-        ]
-        genesis = blueprint.make_genesis(task, data, applicants)
+        )
 
         self.path.mkdir(parents=True, exist_ok=True)
         for leftover in leftovers:
             leftover.unlink()
         self._marker_path.touch()
-        for name in names:
+        for name, role in roles.items():
             home = Home(self.path / name)
-            home.create(
-                with_addresses(Settings(name=name, role=roles[name], bind=""), addresses),
-                identities[name],
+            settings = Settings(
+                name=name, role=role, bind="", attack=str(attacks.get(name, "")), http=str(http)
             )
-            furnish(home, genesis, data.reference, shards.get(name))
-        data.test.save(self.test_path)
-        write_toml(self.task_path, to_settings(task))
+            home.create(with_addresses(settings, addresses), identities[name])
+            furnish(home, genesis, blueprint.reference, shards.get(name), blueprint.code)
+            if role == "observer":
+                blueprint.dataset.test.save(home.test_path)
+        blueprint.dataset.test.save(self.test_path)
+        write_toml(self.task_path, to_settings(blueprint.task))
         self._marker_path.unlink()
         return genesis
 
@@ -113,7 +111,11 @@ def with_addresses(settings: Settings, addresses: Mapping[str, Address]) -> Sett
     return replace(settings, bind=get_bind(own), advertise=str(own), peers=peers)
 
 
-def furnish(home: Home, genesis: Genesis, reference: Samples, shard: Samples | None) -> None:
+def furnish(
+    home: Home, genesis: Genesis, reference: Samples, shard: Samples | None, code: bytes | None
+) -> None:
+    if code:
+        home.circuit_path.write_bytes(code)
     reference.save(home.reference_path)
     if shard is not None:
         shard.save(home.shard_path)

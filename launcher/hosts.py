@@ -8,6 +8,7 @@ from launcher.errors import UserError
 from node.net.addresses import Address, parse_peer_address
 
 LOOPBACK = "127.0.0.1"
+HTTP = Address(LOOPBACK, 8400)
 _PORTS = range(20_000, 32_000)  # below the ports that kernels hand to outgoing connections
 
 

@@ -19,10 +19,11 @@ from launcher.chaos import (
     read_commit_times,
 )
 from launcher.cluster import Cluster
+from launcher.disk import check_disk
 from launcher.errors import UserError
 from launcher.folder import RunFolder, with_addresses
-from launcher.progress import Evaluator, Follower, Snapshot
-from launcher.task import Task, get_node_names, to_settings
+from launcher.progress import Follower, Snapshot
+from launcher.task import Task, get_roles, to_settings
 from launcher.views import View
 from node.files import write_whole
 from node.home import Home, find_homes
@@ -52,7 +53,7 @@ class AllNodesDown(Exception):
 def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
     """Creates the homes, or checks that existing ones can start."""
     if not folder.task_path.exists():
-        addresses = hosts.on_loopback(get_node_names(task), port)
+        addresses = hosts.on_loopback(list(get_roles(task)), port)
         hosts.check_free(addresses)
         folder.create(task, addresses)
         return find_homes(folder.path)
@@ -86,8 +87,9 @@ def run_to_end(
     test = Samples.load(folder.test_path)
     with Cluster(homes) as cluster, StoredChain(get_furthest(homes)) as stored:
         start = stored.get_tip()
+        view.say(check_disk(folder.path, start))
         cluster.start()
-        follower = Follower(cluster.homes, start, Evaluator(stored, test), launched_at)
+        follower = Follower(cluster.homes, start, stored, test, launched_at)
         chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
         end = _follow(cluster, follower, chaos, view)
     assert end.accuracy is not None

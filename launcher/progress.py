@@ -29,24 +29,18 @@ class Snapshot(NamedTuple):
     seconds: float
 
 
-class Evaluator:
-    def __init__(self, stored: StoredChain, test: Samples) -> None:
-        from qnn.classifier import Classifier
-
-        self._classifier = Classifier(stored.spec, stored.home.read_reference(stored.genesis))
-        self._inputs, self._labels = self._classifier.encode(test.inputs), test.labels
-
-    def get_accuracy(self, parameters: bytes) -> float:
-        log_chances = self._classifier.log_probabilities(unpack_vector(parameters), self._inputs)
-        return float((log_chances.argmax(axis=1) == self._labels).mean())
-
-
 class Follower:
     def __init__(
-        self, homes: Mapping[str, Home], start: Chain, evaluator: Evaluator, launched_at: float
+        self,
+        homes: Mapping[str, Home],
+        start: Chain,
+        stored: StoredChain,
+        test: Samples,
+        launched_at: float,
     ) -> None:
         self._homes = homes
-        self._evaluator = evaluator
+        self._classifier = stored.classifier
+        self._test = self._classifier.encode_samples(test)
         self._launched_at = launched_at
         self._last = Snapshot(start, {}, None, "", None, 0.0)
         self._evaluated_round = 0
@@ -61,7 +55,9 @@ class Follower:
         state = last.chain.state
         is_due = last.chain.is_finished or time.monotonic() >= self._evaluate_at
         if state.round > self._evaluated_round and is_due:
-            last = last._replace(accuracy=self._evaluator.get_accuracy(state.parameters))
+            last = last._replace(
+                accuracy=self._classifier.accuracy(unpack_vector(state.parameters), self._test)
+            )
             self._evaluated_round, self._evaluate_at = state.round, time.monotonic() + _REST_S
         self._last = last
         return last

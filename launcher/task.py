@@ -3,53 +3,87 @@
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from launcher.errors import UserError
+from ledger.members import Role
+from node.attacks.kinds import KINDS, WORKER_KINDS, Attack
 from node.files import read_toml
-from qnn.spec import Encoding, Readout, Strategy
+from qnn.data.published import NAMES
+from qnn.data.splits import Split
+from qnn.spec import Density, Encoding, Readout, Strategy
+
+Preset = Literal["deep", "long", "qfedavg"]
+Defence = Literal["scores", "median", "trimmed-mean", "multi-krum", "none"]
 
 
-def _count(low: int, high: int, description: str) -> Meta:
-    return Meta(ge=low, le=high, description=description)
+def _help(description: str, low: float | None = None, high: float | None = None) -> Meta:
+    return Meta(description=description, ge=low, le=high)
 
 
 class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    data: Annotated[str, Meta(description="mnist-sample, mnist or fashion-mnist.")] = "mnist-sample"
-    strategy: Annotated[
-        Strategy,
-        Meta(description="grad sends one batch's gradient; avg is the paper's FedAvg."),
-    ] = "grad"
-    rounds: Annotated[int, _count(1, 10**7, "Training rounds; a block holds one.")] = 300
-    workers: Annotated[int, _count(1, 100, "Nodes that hold data and train.")] = 7
-    miners: Annotated[int, _count(0, 100, "Nodes that are first in line to make blocks.")] = 2
-    byzantine: Annotated[
-        int | None,
-        Meta(description="Members that may lie; by default (n - 1) // 3. With 0, more may die."),
-    ] = None
-    classes_per_worker: Annotated[int, _count(1, 1000, "m of the cycle-m split.")] = 2
-    qubits: Annotated[int, _count(2, 16, "Images are resized to 2^qubits pixels.")] = 8
-    layers: Annotated[int, _count(1, 256, "Depth of the circuit.")] = 16
-    encoding: Annotated[
-        Encoding, Meta(description="Subtract nothing, the mean image or 0.5 from the pixels.")
-    ] = "vanilla"
-    antialias: Annotated[bool, Meta(description="Smooth images while resizing them.")] = True
-    readout: Annotated[
-        Readout,
-        Meta(description="A trained observable, <Z> of each qubit, or the first outcomes."),
-    ] = "trained"
-    batch_size: Annotated[int, _count(1, 2**20, "Samples in a worker's batch.")] = 128
-    learning_rate: Annotated[float, Meta(gt=0, le=10, description="Of the optimiser.")] = 0.03
-    local_epochs: Annotated[int, _count(1, 1000, "Passes over the shard a round (avg).")] = 5
-    local_steps: Annotated[int, _count(0, 10**6, "Batches a round, in place of epochs (avg).")] = 0
-    seed: Annotated[int, _count(0, 2**32, "The same seed gives the same model.")] = 0
+    """None stands for a default that depends on the data."""
+
+    data: Annotated[str, _help(f"{', '.join(NAMES)}, or a path.")] = "mnist-sample"
+    label: Annotated[str, _help("The column of a table that holds the labels.")] | None = None
+    classes: Annotated[int, _help("Of a named data set: 8, or up to 10.", 2, 10)] | None = None
+    strategy: Annotated[Strategy, _help("What workers send, and how it is combined.")] = "grad"
+    preset: Annotated[Preset, _help("A tuned set of the settings below.")] | None = None
+    rounds: Annotated[int, _help("Training rounds; a block holds one.", 1, 10**7)] = 300
+    workers: Annotated[int, _help("Nodes that hold data and train.", 1, 100)] = 7
+    miners: Annotated[int, _help("Nodes that are first in line to make blocks.", 0, 100)] = 2
+    byzantine: (
+        Annotated[int, _help("Members that may lie: (n - 1) // 3, or fewer.", 0, 99)] | None
+    ) = None
+    observe: Annotated[bool, _help("Add an observer, which serves a live page and an API.")] = False
+    split: Annotated[Split, _help("How data is dealt: cycle, or iid for your own.")] | None = None
+    classes_per_worker: Annotated[int, _help("m of the cycle split.", 1, 1000)] = 2
+    alpha: Annotated[float, _help("Of the dirichlet split; lower is more uneven.", 0.01, 1e3)] = 0.5
+    network: Annotated[Literal["circuit", "small", "cnn"], _help("What is trained.")] = "circuit"
+    circuit: Annotated[str, _help("paper, qcnn, brickwork, or FILE.py:FUNCTION.")] = "paper"
+    qubits: Annotated[int, _help("8 for images; for a table, as many as fit.", 2, 16)] | None = None
+    layers: Annotated[int, _help("Depth of the circuit.", 1, 256)] = 16
+    freeze_circuit: Annotated[bool, _help("Train only the observable.")] = False
+    encoding: Annotated[Encoding, _help("Subtract nothing, the mean or 0.5 from pixels.")] = (
+        "vanilla"
+    )
+    antialias: Annotated[bool, _help("Smooth images while resizing them.")] = True
+    readout: Annotated[Readout, _help("A trained observable, each <Z>, or the first outcomes.")] = (
+        "trained"
+    )
+    density: Annotated[Density, _help("How inf models inputs; gaussian is the paper's.")] = (
+        "low-rank"
+    )
+    batch_size: Annotated[int, _help("Samples in a worker's batch.", 1, 2**20)] = 128
+    learning_rate: Annotated[float, _help("Of the optimiser.", 1e-9, 10)] = 0.03
+    local_epochs: Annotated[int, _help("Passes over the shard in a round.", 1, 1000)] = 5
+    local_steps: Annotated[int, _help("Batches in a round, in place of epochs.", 0, 10**6)] = 0
+    defence: Annotated[Defence, _help("Against poison; the others are for comparison.")] = "scores"
+    attack: Annotated[tuple[str, ...], _help(f"KIND:NODE[,NODE][@ROUND]: {', '.join(KINDS)}.")] = ()
+    blur: Annotated[float, _help("Noise that hides single samples in a gradient.", 0, 100)] = 2.0
+    epsilon: (
+        Annotated[float, _help("Each worker's differential-privacy budget.", 0.1, 1e3)] | None
+    ) = None
+    delta: Annotated[float, _help("Goes with --epsilon.", 1e-12, 0.1)] = 1e-5
+    seed: Annotated[int, _help("The same seed gives the same model.", 0, 2**32)] = 0
 
 
 _PAPER = {"rounds": 10, "layers": 6, "antialias": False, "readout": "z", "learning_rate": 0.01}
-STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {"avg": _PAPER}
+STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
+    "avg": _PAPER,
+    "inf": _PAPER | {"rounds": 5, "local_epochs": 1, "antialias": True, "readout": "trained"},
+    "classical": {"rounds": 10, "network": "cnn", "learning_rate": 0.01},
+}
+_PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
+    "long": {"layers": 24, "rounds": 800, "learning_rate": 0.02, "blur": 1.0},
+    "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1},
+}
+_WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
 
 
 def get_flag(field: str) -> str:
@@ -57,49 +91,88 @@ def get_flag(field: str) -> str:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Keys may be spelled as options are, with hyphens."""
-    given = {
-        key.lower().replace("-", "_"): value.lower()
-        if key.lower() in _WORDS and isinstance(value, str)
-        else value
-        for key, value in read_toml(path, dict[str, Any]).items()
-    }
-    for key in given.keys() - set(Task.__struct_fields__):
-        close = difflib.get_close_matches(key, Task.__struct_fields__, n=1)
-        cure = f"did you mean {close[0]}?" if close else "see `bqfl run --help`"
-        raise UserError(f"{path} has an unknown setting, {key}; {cure}")
     try:
-        msgspec.convert(given, Task)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{path} is not valid: {error}; see `bqfl run --help`") from error
-    return given
+        return check_settings(read_toml(path, dict[str, Any]))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
 
 
-_WORDS = ("strategy", "encoding", "readout")
+def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be spelled as options are, with hyphens."""
+    given = {key.lower().replace("-", "_"): value for key, value in settings.items()}
+    for key, value in given.items():
+        if key not in Task.__struct_fields__:
+            close = difflib.get_close_matches(key, Task.__struct_fields__, n=1)
+            cure = f"did you mean {close[0]}?" if close else "see `bqfl run --help`"
+            raise UserError(f"there is no setting {key}; {cure}")
+        if isinstance(value, str | Path):
+            text = str(value).lower() if key in _WORDS else str(value)
+            given[key] = (text,) if key == "attack" else text
+    task = _convert(given)
+    return {key: getattr(task, key) for key in given}
 
 
 def resolve(given: Mapping[str, Any]) -> Task:
-    """Fills in the strategy's defaults, and refuses settings that cannot work together."""
+    """Fills in defaults, and refuses settings that would have no effect."""
+    chosen = _PRESETS.get(given.get("preset") or "", {}) | {**given}
+    defaults = STRATEGY_DEFAULTS.get(chosen.get("strategy", ""), {})
+    defaults = defaults | (_PRIVATE_DEFAULTS if chosen.get("epsilon") else {})
+    task, plain = _convert(defaults | chosen), _convert(defaults)
+    is_grad, is_named = task.strategy == "grad", task.data.lower() in NAMES
+    conditions = [
+        (not is_grad, "--strategy avg, inf or classical", ["local_epochs", "local_steps"]),
+        (is_grad, "--strategy grad", ["blur", "epsilon"]),
+        (task.strategy == "inf", "--strategy inf", ["density"]),
+        (task.strategy != "inf", "a strategy other than inf", ["network"]),
+        (task.strategy != "inf" or task.defence == "none", "a strategy that averages", ["defence"]),
+        (task.network == "circuit", "--network circuit", ["freeze_circuit"]),
+        (task.readout == "trained", "--readout trained", ["freeze_circuit"]),
+        (task.split in (None, "cycle"), "--split cycle", ["classes_per_worker"]),
+        (task.split == "dirichlet", "--split dirichlet", ["alpha"]),
+        (is_named, "a named data set", ["classes"]),
+        (not is_named, "a table as --data", ["label"]),
+    ]
+    for holds, need, fields in conditions:
+        for field in fields:
+            if not holds and getattr(task, field) != getattr(plain, field):
+                raise UserError(f"{get_flag(field)} goes with {need}; drop it, or use that")
+    if task.strategy == "classical" and task.network == "circuit":
+        raise UserError("--strategy classical trains no circuit; use --network cnn or small")
+    get_attacks(task)
+    return task
+
+
+def _convert(settings: Mapping[str, Any]) -> Task:
     try:
-        task = msgspec.convert(
-            STRATEGY_DEFAULTS.get(given.get("strategy", ""), {}) | {**given}, Task
-        )
+        return msgspec.convert(settings, Task)
     except msgspec.ValidationError as error:
         raise UserError(f"the task is not valid: {error}; see `bqfl run --help`") from error
-    if task.byzantine is not None and task.byzantine < 0:
-        raise UserError("--byzantine counts members, so give 0 or more")
-    for field in ("local_epochs", "local_steps"):
-        if task.strategy == "grad" and getattr(task, field) != getattr(Task(), field):
-            raise UserError(
-                f"grad takes no local steps; drop {get_flag(field)} or use --strategy avg"
-            )
-    return task
 
 
 def to_settings(task: Task) -> dict[str, Any]:
     return {key: value for key, value in msgspec.structs.asdict(task).items() if value is not None}
 
 
-def get_node_names(task: Task) -> list[str]:
-    workers = [f"worker-{index}" for index in range(task.workers)]
-    return workers + [f"miner-{index}" for index in range(task.miners)]
+def get_roles(task: Task) -> dict[str, Role]:
+    roles: dict[str, Role] = {f"worker-{index}": "worker" for index in range(task.workers)}
+    roles.update({f"miner-{index}": "miner" for index in range(task.miners)})
+    if task.observe:
+        roles["observer"] = "observer"
+    return roles
+
+
+def get_attacks(task: Task) -> dict[str, Attack]:
+    roles, attacks = get_roles(task), {}
+    for text in task.attack:
+        kind, _, targets = text.partition(":")
+        names, at, round = targets.partition("@")
+        attack = Attack.parse(kind + at + round)
+        able = ["worker"] if attack.kind in WORKER_KINDS else ["worker", "miner"]
+        for name in (name.strip().lower() for name in names.split(",")):
+            if roles.get(name) not in able or name in attacks:
+                raise UserError(
+                    f"--attack {text} cannot use {name!r}; write KIND:NODE[,NODE][@ROUND], "
+                    f"naming each {' or '.join(able)} at most once, as in {kind}:worker-0"
+                )
+            attacks[name] = attack
+    return attacks

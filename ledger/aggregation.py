@@ -6,51 +6,63 @@ Only element-wise + - * / and sqrt on float64, which IEEE 754 fixes exactly, in 
 
 import math
 import statistics
+import struct
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
 from ledger.codec import pack_vector, unpack_vector
-from ledger.genesis import Adam, Average, Screening
-from ledger.state import Chain, Moments
+from ledger.combination import COMBINATIONS, Vector, get_squared_norm
+from ledger.genesis import Adam, Keep, Screening
+from ledger.state import Chain, Moments, State
 from ledger.validation import Ruling
-
-Vector = NDArray[np.float64]
 
 _ADAM_EPSILON = 1e-8
 
 
-def aggregate(chain: Chain, accepted: Sequence[Ruling]) -> tuple[bytes, Moments | None]:
+def aggregate(chain: Chain, accepted: Sequence[Ruling]) -> State:
+    """Returns the chain's state with its model changed."""
     task = chain.genesis.task
-    mean = _weighted_mean(accepted, task.screening)
-    match task.aggregation:
-        case Average():
-            return pack_vector(mean), None
-        case Adam() as adam:
-            return _adam_step(chain, adam, mean)
+    weights = _get_weights(accepted, task.screening)
+    if isinstance(task.aggregation, Keep):
+        return _keep(chain, accepted, weights)
+    vectors = (_clipped(ruling, task.screening) for ruling in accepted)
+    combined = COMBINATIONS[task.screening.combination](vectors, weights, chain.faulty_max)
+    if isinstance(task.aggregation, Adam):
+        return _adam_step(chain, task.aggregation, combined)
+    return replace(chain.state, parameters=pack_vector(combined))
 
 
-def _weighted_mean(accepted: Sequence[Ruling], screening: Screening) -> Vector:
+def _get_weights(accepted: Sequence[Ruling], screening: Screening) -> list[int]:
     declared = [sum(ruling.update.record.label_counts) for ruling in accepted]
     weight_max = screening.weight_multiple_max * statistics.median_low(declared)
-    weights = [min(count, weight_max) for count in declared]
-    mean = np.zeros(len(accepted[0].update.record.values) // 4)
+    return [min(count, weight_max) for count in declared]
+
+
+def _keep(chain: Chain, accepted: Sequence[Ruling], weights: Sequence[int]) -> State:
+    state, size = chain.state, len(chain.genesis.parameters)
+    slots = {
+        name: state.parameters[index * size : (index + 1) * size]
+        for index, name in enumerate(state.contributors)
+        if name in chain.workers
+    }
     for ruling, weight in zip(accepted, weights, strict=True):
-        mean += _clipped(ruling, screening) * (weight / sum(weights))
-    return mean
+        slots[ruling.update.signer] = struct.pack("<f", weight) + ruling.update.record.values[4:]
+    names = tuple(sorted(slots))
+    return replace(state, contributors=names, parameters=b"".join(slots[name] for name in names))
 
 
 def _clipped(ruling: Ruling, screening: Screening) -> Vector:
     values = unpack_vector(ruling.update.record.values).astype(np.float64)
     if ruling.expected_norm is None:
         return values
-    norm = math.sqrt(math.fsum((values * values).tolist()))
+    norm = math.sqrt(get_squared_norm(values))
     norm_max = screening.norm_multiple_max * ruling.expected_norm
     return values * (norm_max / norm) if norm > norm_max else values
 
 
-def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> tuple[bytes, Moments]:
+def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> State:
     zeros = bytes(gradient.nbytes)
     before = chain.state.moments or Moments(zeros, zeros, 1.0, 1.0)
     first = np.frombuffer(before.first, "<f8") * adam.beta1 + gradient * (1 - adam.beta1)
@@ -62,9 +74,9 @@ def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> tuple[bytes, Momen
 
     progress = chain.state.round / chain.genesis.task.rounds
     decay = 1 - (1 - adam.final_rate_share) * progress
-    rates = np.concatenate([np.full(count, rate * decay) for count, rate in adam.rates])
-    parameters = unpack_vector(chain.state.parameters).astype(np.float64) - rates * direction
+    parameters = unpack_vector(chain.state.parameters).astype(np.float64)
+    parameters -= direction * (adam.rate * decay)
     after = Moments(
         first.astype("<f8").tobytes(), second.astype("<f8").tobytes(), beta1_power, beta2_power
     )
-    return pack_vector(parameters), after
+    return replace(chain.state, parameters=pack_vector(parameters), moments=after)

@@ -1,5 +1,6 @@
 """The state transition. A miner runs it to build a block, and everyone runs it again to check."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,34 @@ from ledger.codec import Hash, Name, sha256
 from ledger.consensus import Step
 from ledger.errors import require
 from ledger.membership import get_approved_change, get_members_after
-from ledger.records import Approval, Block, Commit, Header, Signed, Update, Verdict, Vote
+from ledger.records import (
+    Approval,
+    Block,
+    Commit,
+    Evidence,
+    Header,
+    Signed,
+    Transfer,
+    Update,
+    Verdict,
+    Vote,
+)
 from ledger.rewards import get_rewards
 from ledger.signing import Authentic, Signer, authenticate
+from ledger.stake import settle
 from ledger.state import Chain, State
 from ledger.validation import Ruling, check_update, check_verdict, get_reputation_after, judge
+
+
+class Business(NamedTuple):
+    """What a block may do besides training."""
+
+    approvals: Sequence[Authentic[Approval]] = ()
+    transfers: Sequence[Authentic[Transfer]] = ()
+    evidence: Evidence | None = None
+
+
+NO_BUSINESS = Business()
 
 
 class Contents(NamedTuple):
@@ -22,7 +46,7 @@ class Contents(NamedTuple):
 
     updates: Sequence[Authentic[Update]]
     verdicts: Sequence[Authentic[Verdict]]
-    transactions: Sequence[Authentic[Approval]] = ()
+    business: Business = NO_BUSINESS
 
 
 class Executed(NamedTuple):
@@ -49,7 +73,11 @@ def replay(
     contents = Contents(
         updates,
         [authenticate(chain, verdict, Verdict) for verdict in claimed.verdicts],
-        [authenticate(chain, transaction, Approval) for transaction in claimed.transactions],
+        Business(
+            [authenticate(chain, approval, Approval) for approval in claimed.approvals],
+            [authenticate(chain, transfer, Transfer) for transfer in claimed.transfers],
+            claimed.evidence,
+        ),
     )
     expected, state = _execute(chain, header.signer, claimed.mined_in_round, contents)
     for field in Header.__struct_fields__:
@@ -98,18 +126,22 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
     require(miner == chain.get_proposer(round), f"the election did not choose {miner} to mine")
     rulings = judge(chain, contents.updates, contents.verdicts)
     state = _train(chain, rulings)
-    rewards = get_rewards(chain, miner, rulings) if state.round > chain.state.round else {}
-    members = tuple(replace(m, stake=m.stake + rewards.get(m.name, 0)) for m in state.members)
-    state = replace(state, height=chain.next_height, members=members)
-    if contents.transactions:
-        state = _change_members(chain, state, get_approved_change(chain, contents.transactions))
+    earned = get_rewards(chain, miner, rulings) if state.round > chain.state.round else Counter()
+    approvals, transfers, evidence = contents.business
+    state, rewards = settle(
+        chain, replace(state, height=chain.next_height), earned, transfers, evidence
+    )
+    if approvals:
+        state = _change_members(chain, state, get_approved_change(chain, approvals))
     header = Header(
         height=state.height,
         parent=chain.state.head,
         mined_in_round=round,
         election=chain.election,
         verdicts=tuple(verdict.signed for verdict in contents.verdicts),
-        transactions=tuple(transaction.signed for transaction in contents.transactions),
+        approvals=tuple(approval.signed for approval in approvals),
+        transfers=tuple(transfer.signed for transfer in transfers),
+        evidence=evidence,
         outcomes=tuple(ruling.outcome for ruling in rulings),
         rewards=tuple(rewards.items()),
         rounds_trained=state.round,
@@ -119,8 +151,10 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
 
 
 def _check_contents(chain: Chain, contents: Contents) -> None:
-    require(contents.transactions or not chain.is_finished, "the task is already finished")
-    for kind, records in (("updates", contents.updates), ("verdicts", contents.verdicts)):
+    require(any(contents.business) or not chain.is_finished, "the task is already finished")
+    transfers = contents.business.transfers
+    lists = {"updates": contents.updates, "verdicts": contents.verdicts, "transfers": transfers}
+    for kind, records in lists.items():
         signers = [record.signer for record in records]
         require(signers == sorted(set(signers)), f"the {kind} are not one a member, in name order")
     for update in contents.updates:
@@ -143,12 +177,9 @@ def _train(chain: Chain, rulings: Sequence[Ruling]) -> State:
             return state  # a matter of timing, which must not change the model to come
         # Training is seeded, so without a new attempt the same updates would fail for ever.
         return replace(state, attempt=state.attempt + 1, reputations=reputations)
-    parameters, moments = aggregate(chain, accepted)
     label_counts = zip(*(ruling.update.record.label_counts for ruling in accepted), strict=True)
     return replace(
-        state,
-        parameters=parameters,
-        moments=moments,
+        aggregate(chain, accepted),
         round=state.round + 1,
         attempt=0,
         idle_blocks=0,

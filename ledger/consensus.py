@@ -48,11 +48,15 @@ class Consensus:
         self._highest_rounds: dict[Name, int] = {}
         self._expired: set[Timer] = set()
 
+    def on_valid(self, block: Hash) -> None:
+        """The block has been executed, so a quorum for it can be acted on."""
+        self._valid.add(block)
+
     def on_proposal(self, round: int, block: Choice) -> None:
-        """Call once the block has been executed, with None if it proved invalid."""
+        """Call with None for a block that does not deserve our prevote."""
         self._proposed.setdefault(round, block)
         if block is not None:
-            self._valid.add(block)
+            self.on_valid(block)
 
     def on_vote(self, voter: Name, round: int, step: Step, block: Choice) -> None:
         """A liar may count for two blocks. That is safe: quorums overlap in an honest member."""

@@ -1,7 +1,7 @@
 """Genesis fixes the first members, the task and every constant of the rules."""
 
 import functools
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -16,17 +16,22 @@ SCORE_MAX = 1000
 Score = Annotated[int, Meta(ge=-SCORE_MAX, le=SCORE_MAX)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Combination = Literal["mean", "median", "trimmed-mean", "multi-krum"]
 
 
 class Average(Data, frozen=True, tag="average"):
     """Updates are parameters, and the new model is their weighted mean (FedAvg)."""
 
 
+class Keep(Data, frozen=True, tag="keep"):
+    """The model is each worker's latest update in a row, with its weight as the first value."""
+
+
 class Adam(Data, frozen=True, tag="adam"):
     """Updates are gradients, and their weighted mean drives one Adam step."""
 
-    rates: tuple[tuple[Count, Positive], ...]  # (number of parameters, their learning rate)
-    final_rate_share: Fraction  # rates fall in a straight line to this share
+    rate: Positive
+    final_rate_share: Fraction  # the rate falls in a straight line to this share
     beta1: Fraction
     beta2: Fraction
 
@@ -39,6 +44,7 @@ class Screening(Data, frozen=True):
     reputation_memory: Annotated[int, Meta(ge=1)]  # a score moves reputation by 1 / this
     norm_multiple_max: Positive  # of the norm that validators expect
     weight_multiple_max: Annotated[int, Meta(ge=1)]  # of the median weight
+    combination: Combination = "mean"
 
 
 class Pay(Data, frozen=True):
@@ -46,13 +52,14 @@ class Pay(Data, frozen=True):
     verdict: Count
     block: Count
     refusal_penalty: Count
+    slash_percent: Annotated[int, Meta(ge=0, le=100)]  # of the stake, for signing twice
 
 
 class Task(Data, frozen=True):
     rounds: Count
     seed: Count
     class_count: Count
-    aggregation: Average | Adam
+    aggregation: Average | Keep | Adam
     screening: Screening
     pay: Pay
     reference_hash: Hash
@@ -81,18 +88,21 @@ def get_stake_min(pay: Pay, member_count: int) -> int:
     return 10 * (pay.block + member_count * (pay.update + pay.verdict))
 
 
+def check_first_stake(genesis: Genesis, member: Member) -> None:
+    stake_min = get_stake_min(genesis.task.pay, len(genesis.members))
+    is_enough = member.stake >= stake_min or not member.is_voter
+    require(is_enough, f"{member.name} needs a stake of {stake_min} or more")
+
+
 def check_genesis(genesis: Genesis) -> None:
     require(
         genesis.format == CHAIN_FORMAT,
         f"the chain has format {genesis.format}, and this release reads {CHAIN_FORMAT}; upgrade",
     )
     check_members(genesis.members, genesis.byzantine)
-    stake_min = get_stake_min(genesis.task.pay, len(genesis.members))
     for member in genesis.members:
-        require(member.stake >= stake_min, f"{member.name} needs a stake of {stake_min} or more")
+        check_first_stake(genesis, member)
     require(len(genesis.parameters) % 4 == 0, "the parameters are not whole float32 values")
-    parameters = unpack_vector(genesis.parameters)
-    require(np.isfinite(parameters).all(), "the first parameters are not finite")
-    if isinstance(genesis.task.aggregation, Adam):
-        covered = sum(count for count, _ in genesis.task.aggregation.rates)
-        require(covered == len(parameters), "the learning rates do not cover the parameters")
+    require(
+        np.isfinite(unpack_vector(genesis.parameters)).all(), "the first parameters are not finite"
+    )

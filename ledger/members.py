@@ -7,7 +7,7 @@ from ledger.codec import Count, Data, Name
 from ledger.errors import require
 from ledger.keys import PublicKey, is_weak_link_key, is_weak_signing_key
 
-Role = Literal["worker", "miner"]
+Role = Literal["worker", "miner", "observer"]
 
 
 class Member(Data, frozen=True):
@@ -16,6 +16,11 @@ class Member(Data, frozen=True):
     signing_key: PublicKey
     link_key: PublicKey
     stake: Count
+
+    @property
+    def is_voter(self) -> bool:
+        """An observer may read the chain, and nothing else."""
+        return self.role != "observer"
 
 
 def get_faulty_max(member_count: int, byzantine: int | None) -> int:
@@ -39,9 +44,10 @@ def check_members(members: Sequence[Member], byzantine: int | None) -> None:
         weak = is_weak_signing_key(member.signing_key) or is_weak_link_key(member.link_key)
         require(not weak, f"{member.name} has a key that anyone could forge; make a new one")
     require(any(member.role == "worker" for member in members), "a chain needs a worker")
-    faulty_max = get_faulty_max(len(members), byzantine)
+    voters = sum(member.is_voter for member in members)
+    faulty_max = get_faulty_max(voters, byzantine)
     require(
-        len(members) > 3 * faulty_max,
+        voters > 3 * faulty_max,
         f"tolerating {faulty_max} lying members takes at least {3 * faulty_max + 1} members, "
-        f"not {len(members)}; add members or lower --byzantine",
+        f"not {voters}; add members or lower --byzantine",
     )

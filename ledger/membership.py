@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ledger.errors import require
-from ledger.genesis import get_stake_min
+from ledger.genesis import check_first_stake
 from ledger.members import Member, check_members
 from ledger.records import Approval
 from ledger.signing import Authentic
@@ -16,11 +16,10 @@ def get_members_after(
     """Removing and adding one name in the same change replaces that member's keys."""
     require(change.epoch == chain.state.epoch, "the approval is for another set of members")
     require(change.add or change.remove, "the approval changes nothing")
-    require(change.remove in (None, *chain.members), f"{change.remove} is not a member")
+    require(change.remove in (None, *chain.admitted), f"{change.remove} is not a member")
     after = [member for member in members if member.name != change.remove]
     if change.add:
-        stake_min = get_stake_min(chain.genesis.task.pay, len(chain.genesis.members))
-        require(change.add.stake >= stake_min, f"a new member needs a stake of {stake_min} or more")
+        check_first_stake(chain.genesis, change.add)
         after = sorted([*after, change.add], key=lambda member: member.name)
     members_max = chain.genesis.members_max
     require(len(after) <= members_max, f"this chain takes at most {members_max} members")

@@ -50,6 +50,21 @@ class Approval(Data, frozen=True, tag="approval"):
     remove: Name | None = None
 
 
+class Transfer(Data, frozen=True, tag="transfer"):
+    """`sequence` counts the sender's earlier transfers, so this one cannot be replayed."""
+
+    sequence: Count
+    to: Name
+    amount: Count
+
+
+class Evidence(Data, frozen=True):
+    """Two different votes, or proposals, that one member signed for the same step."""
+
+    first: Signed
+    second: Signed
+
+
 class Election(Data, frozen=True):
     validators: tuple[Name, ...]
     proposers: tuple[Name, ...]  # the miners, then the workers who stand in for them
@@ -70,7 +85,9 @@ class Header(Data, frozen=True, tag="header"):
     mined_in_round: Count  # of consensus
     election: Election
     verdicts: tuple[Signed, ...]
-    transactions: tuple[Signed, ...]
+    approvals: tuple[Signed, ...]
+    transfers: tuple[Signed, ...]
+    evidence: Evidence | None
     outcomes: tuple[Outcome, ...]
     rewards: tuple[tuple[Name, int], ...]
     rounds_trained: Count
@@ -93,7 +110,7 @@ class Vote(Data, frozen=True, tag="vote"):
     block: Hash | None
 
 
-Record = Update | Verdict | Approval | Header | Proposal | Vote
+Record = Update | Verdict | Approval | Transfer | Header | Proposal | Vote
 
 
 class Block(Data, frozen=True):

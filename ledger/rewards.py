@@ -1,4 +1,4 @@
-"""What a block pays and what it takes away."""
+"""What a block pays for work, and takes for refused updates."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from ledger.state import Chain
 from ledger.validation import Ruling
 
 
-def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> dict[Name, int]:
+def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> Counter[Name]:
     """For a block that trains. Pay is flat, so declaring more samples earns nothing."""
     pay = chain.genesis.task.pay
     rewards = Counter({miner: pay.block})
@@ -25,4 +25,4 @@ def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> dict[Na
             dissenting.update(ruling.passed_by)
     for validator in agreeing - dissenting:
         rewards[validator] += pay.verdict
-    return {name: max(rewards[name], -chain.members[name].stake) for name in sorted(rewards)}
+    return rewards

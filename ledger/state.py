@@ -32,6 +32,9 @@ class State(Data, frozen=True):
     idle_blocks: int = 0  # blocks in a row that left the model as it was
     held_classes: tuple[int, ...] = ()  # by the updates last accepted
     reputations: dict[Name, int] = {}
+    contributors: tuple[Name, ...] = ()  # whose updates the model keeps, if it keeps them
+    transfers_made: dict[Name, int] = {}
+    slashed_for: dict[Name, int] = {}  # the height of each member's latest punished offence
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,13 @@ class Chain:
         return sha256(self.state.parameters)
 
     @cached_property
-    def members(self) -> dict[Name, Member]:
+    def admitted(self) -> dict[Name, Member]:
+        """The members, and the observers."""
         return {member.name: member for member in self.state.members}
+
+    @cached_property
+    def members(self) -> dict[Name, Member]:
+        return {member.name: member for member in self.state.members if member.is_voter}
 
     @cached_property
     def workers(self) -> tuple[Name, ...]:
@@ -80,8 +88,8 @@ class Chain:
 
     @cached_property
     def election(self) -> Election:
-        validators = 2 * self.faulty_max + 1
-        return elect(self.state.members, validators, self.genesis.task.seed, self.next_height)
+        members, validators = list(self.members.values()), 2 * self.faulty_max + 1
+        return elect(members, validators, self.genesis.task.seed, self.next_height)
 
     def get_proposer(self, round: int) -> Name:
         return self.election.proposers[round % len(self.election.proposers)]

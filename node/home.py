@@ -11,16 +11,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ledger.codec import Name, decode, encode
+from ledger.codec import Name, decode, encode, sha256
 from ledger.errors import RuleError
 from ledger.genesis import Genesis, check_genesis
 from ledger.keys import Identity
 from ledger.members import Role
-from ledger.records import Approval
+from ledger.records import Approval, Transfer
 from node.core.limits import PATIENCE_S
 from node.errors import NodeError
 from node.files import read_toml, write_toml, write_whole
 from qnn.data.samples import Samples
+from qnn.spec import Quantum, Spec
 
 _LOCK_WAIT_S = 0.5  # `is_running` takes the lock for an instant
 
@@ -35,6 +36,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     advertise: str = ""
     key_file: str = "secret.key"
     patience_seconds: Annotated[float, Meta(gt=0, le=1e6)] = PATIENCE_S
+    attack: str = ""  # KIND[@ROUND], to study the defences
+    http: str = "127.0.0.1:8400"  # where an observer serves
     peers: dict[Name, str] = {}
 
 
@@ -66,6 +69,18 @@ class Home:
     @property
     def reference_path(self) -> Path:
         return self.path / "reference.npz"
+
+    @property
+    def test_path(self) -> Path:
+        return self.path / "test.npz"
+
+    @property
+    def circuit_path(self) -> Path:
+        return self.path / "circuit.py"
+
+    @property
+    def transfer_path(self) -> Path:
+        return self.path / "transfer.toml"
 
     @property
     def approval_path(self) -> Path:
@@ -124,6 +139,12 @@ class Home:
     def read_approval(self) -> Approval | None:
         return read_toml(self.approval_path, Approval) if self.approval_path.exists() else None
 
+    def read_transfer(self) -> Transfer | None:
+        return read_toml(self.transfer_path, Transfer) if self.transfer_path.exists() else None
+
+    def read_circuit(self, spec: Spec) -> bytes | None:
+        return read_circuit(self.circuit_path, spec)
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Two processes on one home would sign conflicting votes. A dead one's lock is freed."""
@@ -149,6 +170,16 @@ class Home:
             return (
                 None if _try_lock(file.fileno(), fcntl.LOCK_SH) else int(file.read() or 0) or None
             )
+
+
+def read_circuit(path: Path, spec: Spec) -> bytes | None:
+    """The code of the task's own circuit, if it has one."""
+    if not isinstance(spec.network, Quantum) or not spec.network.source:
+        return None
+    code = path.read_bytes()
+    if sha256(code) != spec.network.source.sha256:
+        raise NodeError(f"{path} is not the circuit whose hash is in genesis; get the agreed file")
+    return code
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -2,51 +2,66 @@
 
 import numpy as np
 
-from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
+from ledger.codec import Name, pack_vector, sha256, unpack_vector
 from ledger.genesis import SCORE_MAX, Genesis
 from ledger.records import Mark
 from node.core.jobs import Score, Train, Trained
-from qnn.arrays import Mask
+from qnn.arrays import Floats, Mask, norm
 from qnn.classifier import Classifier
 from qnn.data.samples import Samples
-from qnn.spec import Spec
+
+_COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
 
 
 class QnnLearner:
     def __init__(
-        self, genesis: Genesis, name: Name, shard: Samples | None, reference: Samples
+        self, genesis: Genesis, name: Name, classifier: Classifier, shard: Samples | None
     ) -> None:
+        self.classifier = classifier
+        self._genesis = genesis
         self._entropy = genesis.task.seed, int.from_bytes(sha256(name.encode()))
-        self._class_count = genesis.task.class_count
-        self._reference = reference
-        self._classifier = Classifier(decode(genesis.task.learning, Spec), reference)
-        self._strategy = self._classifier.make_strategy(shard or reference.take(slice(0)))
-        self._warm_up(genesis.parameters)
+        encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
+        self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
 
     def train(self, job: Train) -> Trained:
         random = np.random.default_rng([*self._entropy, *job.attempt])
         held = self._get_mask(job.held_classes)
-        result = self._strategy.train(unpack_vector(job.parameters), held, job.memory, random)
+        result = self.strategy.train(unpack_vector(job.parameters), held, job.memory, random)
         counts = tuple(map(int, result.label_counts))
         return Trained(job.attempt, pack_vector(result.values), counts, result.loss, result.memory)
 
     def score(self, job: Score) -> Mark:
-        quality, expected_norm = self._strategy.assess(
-            unpack_vector(job.parameters),
-            self._get_mask(job.held_classes),
-            unpack_vector(job.update.values),
-            np.array(job.update.label_counts),
-        )
+        if not self.classifier.spec.is_scored:
+            return Mark(job.digest, SCORE_MAX, None)
+        parameters, values = unpack_vector(job.parameters), unpack_vector(job.update.values)
+        held, counts = self._get_mask(job.held_classes), np.array(job.update.label_counts)
+        with np.errstate(all="ignore"):  # a hostile update may overflow
+            quality, expected_norm = self.strategy.assess(parameters, held, values, counts)
+            if not -1 <= quality <= 1 or self._is_copy(parameters, values, job.earlier):
+                quality = -1.0
         return Mark(job.digest, round(SCORE_MAX * quality), expected_norm)
 
     def appraise(self, parameters: bytes) -> str:
-        accuracy = self._classifier.accuracy(unpack_vector(parameters), self._reference)
-        return f"{accuracy:.1%} right on the {len(self._reference.labels)} reference samples"
+        reference = self.classifier.reference
+        accuracy = self.classifier.accuracy(unpack_vector(parameters), reference)
+        return f"{accuracy:.1%} right on the {len(reference.labels)} reference samples"
 
-    def _warm_up(self, parameters: bytes) -> None:
+    def get_epsilon(self, releases: int) -> float | None:
+        accountant = getattr(self.strategy, "accountant", None)
+        return accountant.get_epsilon(releases) if accountant else None
+
+    def warm_up(self) -> None:
         """Compiles before the node calls itself ready, so that peers do not take it for slow."""
-        vector, first_class = unpack_vector(parameters), self._get_mask((0,))
-        self._strategy.assess(vector, first_class, vector, first_class.astype(int))
+        vector, first_class = unpack_vector(self._genesis.parameters), self._get_mask((0,))
+        self.strategy.assess(
+            vector, first_class, vector + np.float32(0.01), first_class.astype(int)
+        )
+
+    def _is_copy(self, parameters: Floats, values: Floats, earlier: tuple[bytes, ...]) -> bool:
+        near = _COPY_DISTANCE_MAX * norm(values - self.strategy.get_origin(parameters))
+        return any(norm(values - unpack_vector(other)) < near for other in earlier)
 
     def _get_mask(self, classes: tuple[int, ...]) -> Mask:
-        return np.isin(np.arange(self._class_count), classes)
+        mask = np.zeros(self._genesis.task.class_count, bool)
+        mask[list(classes)] = True
+        return mask

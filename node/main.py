@@ -3,8 +3,11 @@
 import logging
 from contextlib import ExitStack
 
+from node.assembly import assemble, get_limits, get_spec
+from node.attacks.kinds import Attack
+from node.core.jobs import LoadedLearner
 from node.home import Home
-from node.runtime import LoadedLearner, Runtime
+from node.runtime import Runtime
 from node.supervision import Supervision
 from qnn.data.samples import Samples
 
@@ -13,20 +16,30 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool) -> None:
     """A supervised node logs only to its file, and stops when its standard input closes."""
     settings, genesis = home.read_settings(), home.read_genesis()
     start_logging(home, to_terminal=not is_supervised)
-    reference = home.read_reference(genesis)
+    spec, reference = get_spec(genesis), home.read_reference(genesis)
+    code = home.read_circuit(spec)
     shard = Samples.load(home.shard_path) if settings.role == "worker" else None
+    attack = Attack.parse(settings.attack) if settings.attack else None
+    assembly = assemble(genesis, settings.name, shard, reference, attack)
+
+    def load_learner() -> LoadedLearner:
+        from qnn.classifier import Classifier  # JAX takes seconds; votes need not wait for it
+
+        learner = assembly.load_learner(Classifier(spec, reference, code))
+        learner.warm_up()
+        return learner
+
     with ExitStack() as resources:
-        runtime = Runtime(home, genesis, resources)
-
-        def load_learner() -> LoadedLearner:
-            from node.learner import QnnLearner  # JAX takes seconds; votes need not wait for it
-
-            return QnnLearner(genesis, settings.name, shard, reference)
-
+        limits = get_limits(genesis, settings.patience_seconds)
+        runtime = Runtime(home, genesis, limits, resources, assembly.make_core)
         runtime.supervision = Supervision(wait_for_all)
         if is_supervised:
             runtime.follow_supervisor()
-        runtime.run(load_learner)
+        if settings.role == "observer":
+            from node.observer.server import serve
+
+            resources.enter_context(serve(home))
+        runtime.run(None if settings.role == "observer" else load_learner)
 
 
 def start_logging(home: Home, to_terminal: bool) -> None:

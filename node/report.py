@@ -29,6 +29,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     waiting_reason: str = ""
     links: dict[Name, str] = {}
     late_updates: int = 0
+    epsilon_spent: float | None = None
+    has_spent_budget: bool = False
     dropped: dict[str, int] = {}
     sent_bytes: int = 0
     approvals: dict[str, tuple[Name, ...]] = {}
@@ -58,7 +60,8 @@ def read_report(home: Home) -> Report:
     except NodeError as error:
         return Report(name=settings.name, role=settings.role, error=str(error))
     finished = bool(report and report.finished and report.head == stored.head)
-    return replace(stored, running=pid is not None, pid=pid, finished=finished)
+    spent = report.epsilon_spent if report else None
+    return replace(stored, running=pid is not None, pid=pid, finished=finished, epsilon_spent=spent)
 
 
 def describe_wait(reason: str, names: tuple[Name, ...]) -> str:

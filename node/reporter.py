@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,8 @@ from ledger.codec import Name
 from ledger.records import Commit, Header
 from ledger.signing import read
 from node.core.machine import Core
-from node.core.waiting import Waiting, explain_wait
+from node.core.waiting import explain_wait
+from node.core.wire import Waiting
 from node.files import write_whole
 from node.home import Home
 from node.net.transport import Transport
@@ -40,6 +42,7 @@ class Reporter:
     def __init__(self, home: Home, core: Core, transport: Transport) -> None:
         self._home = home
         self._role = home.read_settings().role
+        self.get_epsilon: Callable[[int], float | None] = lambda releases: None
         self._core = core
         self._transport = transport
         self._write_at = self._log_block_at = -math.inf
@@ -79,11 +82,15 @@ class Reporter:
             waiting_reason=waiting.reason,
             links=self._links,
             late_updates=core.worker.late_updates,
+            epsilon_spent=self.get_epsilon(core.worker.releases)
+            if self._role == "worker"
+            else None,
+            has_spent_budget=not core.worker.can_train,
             dropped=dict(core.context.dropped + self._transport.dropped),
             sent_bytes=self._transport.sent_bytes,
             approvals={
                 describe_change(change): tuple(approval.signer for approval in approvals)
-                for change, approvals in core.approvals.get_backers().items()
+                for change, approvals in core.docket.get_backers().items()
             },
             written_at=time.time(),
         )
@@ -94,7 +101,7 @@ class Reporter:
             self._waiting, self._waiting_since = waiting, now
         elif waiting.reason and now > self._waiting_since + _LOG_WAIT_AFTER_S:
             self._waiting_since = math.inf
-            log.info("%s", describe_wait(*waiting))
+            log.info("%s", describe_wait(waiting.reason, waiting.names))
 
     def _note_links(self) -> None:
         links = {name: self._describe_link(name) for name in self._transport.links}
@@ -111,7 +118,7 @@ class Reporter:
             self._transport.mismatches.get(name, link.state) if link.state == "up" else link.state
         )
         if state == "up":
-            if self._core.peers.is_present(name):
+            if self._core.peers.is_present(name) or name not in self._core.chain.members:
                 return state
             state = "silent"
         address, hint = link.configured or link.advertised, _LINK_HINTS.get(state)

@@ -8,14 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Protocol
 
 from ledger.genesis import Genesis
 from ledger.records import Commit
 from ledger.signing import Signer
 from ledger.state import Chain
 from node.core.events import Effects, Event, LearnerReady, Orders
-from node.core.jobs import Job, Learner, Train, run_job
+from node.core.jobs import Job, LoadedLearner, Train, run_job
 from node.core.limits import TICK_S, Limits
 from node.core.machine import Core
 from node.core.wire import Blocks
@@ -25,31 +24,32 @@ from node.lanes import Lanes
 from node.net.addresses import Address, parse_peer_address
 from node.net.transport import Transport
 from node.reporter import Reporter
+from node.stopwatch import Stopwatch
 from node.store import Store
 from node.supervision import Supervision, read_supervision
 
 log = logging.getLogger(__name__)
 
 
-class LoadedLearner(Learner, Protocol):
-    def appraise(self, parameters: bytes) -> str:
-        """A few words on how good a model is."""
-        ...
-
-
 class Runtime:
-    def __init__(self, home: Home, genesis: Genesis, resources: ExitStack) -> None:
+    def __init__(
+        self,
+        home: Home,
+        genesis: Genesis,
+        limits: Limits,
+        resources: ExitStack,
+        make_core: Callable[..., Core] = Core,
+    ) -> None:
         """Takes the home's lock, store and port, which `resources` gives back."""
         settings, identity = home.read_settings(), home.read_identity()
         resources.enter_context(home.lock())
         self.supervision = Supervision()
         self._home = home
         self._store = resources.enter_context(Store(home.store_path, is_writer=True))
-        limits = Limits(genesis, settings.patience_seconds)
         signer = Signer(settings.name, identity, genesis.hash)
         saved = self._store.load(genesis)
         self._store.check_head(saved.state)
-        self._core = Core(genesis, signer, saved, limits, time.monotonic())
+        self._core = make_core(genesis, signer, saved, limits, time.monotonic())
         self._transport = resources.enter_context(
             Transport(
                 identity, Address.parse(settings.bind), genesis.hash, limits.message_bytes_max
@@ -58,6 +58,7 @@ class Runtime:
         self._reporter = Reporter(home, self._core, self._transport)
         self._lanes: Lanes[Event] = Lanes()
         self._learner: LoadedLearner
+        self._stopwatch = Stopwatch()
         self._is_stopping = False
         self._has_appraised = False
         self._orders_version: tuple[object, ...] = ()
@@ -80,21 +81,20 @@ class Runtime:
 
         threading.Thread(target=follow, daemon=True).start()
 
-    def run(self, load_learner: Callable[[], LoadedLearner]) -> None:
+    def run(self, load_learner: Callable[[], LoadedLearner] | None) -> None:
         """Serves until stopped, even after the last round: others may still need its blocks."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self.stop)
 
-        def load() -> LearnerReady:
-            self._learner = load_learner()
-            return LearnerReady()
-
-        self._lanes.submit("train", load)
+        if load_learner:
+            self._lanes.submit("train", functools.partial(self._load, load_learner))
         events = self._read_orders()
         while not self._is_stopping:
-            before = self._core.chain
-            effects = self._core.step(time.monotonic(), events)
+            before, now = self._core.chain, time.monotonic()
+            effects = self._core.step(now, events)
+            if effects.has_mined:
+                self._stopwatch.add("mine", time.monotonic() - now)
             self._transport.cut_off = self.supervision.cut_off
             self._carry_out(effects)
             self._tell_people(before, effects.writes.commits, effects.warnings)
@@ -105,9 +105,16 @@ class Runtime:
             )
         log.info("stopped at height %d", self._core.chain.state.height)
 
+    def _load(self, load_learner: Callable[[], LoadedLearner]) -> LearnerReady:
+        self._learner = load_learner()
+        self._reporter.get_epsilon = functools.lru_cache(1)(self._learner.get_epsilon)
+        return LearnerReady()
+
     def _carry_out(self, effects: Effects) -> None:
         if effects.writes:
-            self._store.write(effects.writes)
+            self._store.write(
+                effects.writes, self._stopwatch.get_timings(effects, self._transport.sent_bytes)
+            )
         for peers, message in effects.sends:
             self._transport.send(peers, message)
         for peer, after in effects.block_requests:
@@ -116,12 +123,13 @@ class Runtime:
         for job in effects.jobs:
             # Scoring has its own lane, so a worker that trains slowly can still validate.
             lane = "train" if isinstance(job, Train) else "score"
-            self._lanes.submit(lane, functools.partial(self._run_unless_stale, job))
+            self._lanes.submit(lane, functools.partial(self._run_unless_stale, lane, job))
 
-    def _run_unless_stale(self, job: Job) -> Event | None:
+    def _run_unless_stale(self, lane: str, job: Job) -> Event | None:
         if not isinstance(job, Train) and job.update.height < self._core.chain.next_height:
             return None
-        return run_job(self._learner, job)
+        with self._stopwatch.measure(lane):
+            return run_job(self._learner, job)
 
     def _tell_people(self, before: Chain, commits: list[Commit], warnings: list[str]) -> None:
         now, chain = time.monotonic(), self._core.chain
@@ -156,9 +164,9 @@ class Runtime:
             return []
 
     def _read_orders(self) -> list[Event]:
-        """Follows node.toml, approval.toml and the members on the chain, if any has changed."""
+        """Follows the operator's files and the members on the chain, if any has changed."""
         home, chain = self._home, self._core.chain
-        paths = home.settings_path, home.approval_path
+        paths = home.settings_path, home.approval_path, home.transfer_path
         supervision = self.supervision
         version = (
             chain.state.epoch,
@@ -169,7 +177,7 @@ class Runtime:
             return []
         self._orders_version = version
         me = self._core.context.me
-        keys = {name: member.link_key for name, member in chain.members.items() if name != me}
+        keys = {name: member.link_key for name, member in chain.admitted.items() if name != me}
         known = {name: a for name, link in self._transport.links.items() if (a := link.configured)}
         self._transport.set_peers(keys, known)  # first, so that a typo cannot keep a key admitted
         settings = home.read_settings()
@@ -177,4 +185,11 @@ class Runtime:
         self._transport.set_peers(keys, addresses)
         if settings.advertise:
             parse_peer_address(me, settings.advertise)
-        return [Orders(supervision.wait_for_all, home.read_approval(), settings.advertise)]
+        return [
+            Orders(
+                supervision.wait_for_all,
+                home.read_approval(),
+                home.read_transfer(),
+                settings.advertise,
+            )
+        ]

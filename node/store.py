@@ -3,7 +3,7 @@
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ from ledger.state import Chain, State
 from node.core.events import Memory, Saved, Writes
 from node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from node.errors import NodeError
+from node.stopwatch import Timing
 
 STORE_FORMAT = 1
 
@@ -28,7 +29,7 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE journal (record BLOB NOT NULL);
 CREATE TABLE blocks (
     height INTEGER PRIMARY KEY,
-    committed_at REAL NOT NULL,
+    timing BLOB NOT NULL,
     header BLOB NOT NULL,
     precommits BLOB NOT NULL,
     parameters BLOB NOT NULL,
@@ -86,16 +87,17 @@ class Store:
         if state.height and self.get_commit(state.height).block.header.digest() != state.head:
             raise self._damaged(f"block {state.height} is not its head")
 
-    def write(self, writes: Writes) -> None:
+    def write(self, writes: Writes, timings: Sequence[Timing] = ()) -> None:
         with self._explaining(), self._database as database:
             if writes.state:
                 first = writes.state.height - len(writes.commits) + 1
                 for height, commit in enumerate(writes.commits, first):
                     block = commit.block
-                    parts = block.header, commit.precommits, block.parameters, block.updates
+                    timing = timings[height - first] if timings else Timing(time.time())
+                    parts = timing, block.header, commit.precommits, block.parameters, block.updates
                     database.execute(
                         "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
-                        (height, time.time(), *map(_pack, parts)),
+                        (height, *map(_pack, parts)),
                     )
                 self._put("state", writes.state)
                 database.execute("DELETE FROM journal")
@@ -123,9 +125,9 @@ class Store:
         block = Block(self.get_header(height), updates, self.get_parameters(height))
         return Commit(block, self._get_part(height, "precommits", tuple[Signed, ...]))
 
-    def get_committed_at(self, height: int) -> float:
-        """By this node's clock, in seconds since 1970."""
-        return float(self._get_column(height, "committed_at"))
+    def get_timing(self, height: int) -> Timing:
+        timing: Timing = self._get_part(height, "timing", Timing)
+        return timing
 
     def get_batch(self, after: int, head: int) -> tuple[Commit, ...]:
         """The blocks that follow `after`, as many as fit in a message."""
@@ -146,13 +148,10 @@ class Store:
         return self._unpack(rows[0][0] if rows else None, expected, f"its {name}")
 
     def _get_part(self, height: int, column: str, expected: Any) -> Any:
-        return self._unpack(self._get_column(height, column), expected, f"block {height}")
-
-    def _get_column(self, height: int, column: str) -> Any:
         rows = self._query(f"SELECT {column} FROM blocks WHERE height = ?", height)
         if not rows:
             raise self._damaged(f"block {height} is missing")
-        return rows[0][0]
+        return self._unpack(rows[0][0], expected, f"block {height}")
 
     def _query(self, sql: str, *arguments: object) -> list[Any]:
         with self._explaining():

@@ -1,32 +1,78 @@
 """Builds, from a `Spec`, the encoder, model and strategy that it describes."""
 
-from qnn import quantum
+from typing import Protocol
+
 from qnn.arrays import Array, Floats
 from qnn.data.samples import Samples
-from qnn.encoding import Encoder
-from qnn.spec import Spec
+from qnn.densities import make_mixture
+from qnn.encoding import make_encoder
+from qnn.ensemble import Ensemble
+from qnn.model import Model
+from qnn.networks.base import Network
+from qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
+from qnn.networks.quantum import QuantumNetwork
+from qnn.spec import Perceptron, Quantum, Spec
 from qnn.strategies.base import Strategy
-from qnn.strategies.grad import GradientStrategy
+from qnn.strategies.grad import ERROR_MAX, GradientStrategy
+
+
+class Predictor(Protocol):
+    def log_probabilities(self, parameters: Floats, inputs: Floats) -> Floats: ...
 
 
 class Classifier:
-    def __init__(self, spec: Spec, reference: Samples) -> None:
+    def __init__(self, spec: Spec, reference: Samples, code: bytes | None = None) -> None:
         self.spec = spec
-        self.encode = Encoder(spec, reference.inputs)
-        self.model = quantum.build_model(spec)
-        self._reference = reference
+        self.encode = make_encoder(spec, reference.inputs)
+        self.network = _make_network(spec, reference.inputs.shape[1:], code)
+        self.model = Model(
+            self.network, len(spec.classes), ERROR_MAX if spec.strategy == "grad" else None
+        )
+        self.ensemble: Ensemble | None = None
+        if spec.density and isinstance(self.network, QuantumNetwork):
+            mixture = make_mixture(spec.density, 2**spec.inputs.qubits, len(spec.classes))
+            self.ensemble = Ensemble(self.network, mixture)
+        self.predictor: Predictor = self.ensemble or self.model
+        self.reference = self.encode_samples(reference)
 
-    def log_probabilities(self, parameters: Floats, encoded: Floats) -> Array:
-        return self.model.log_probabilities(parameters, encoded)
+    def initialise(self, seed: int) -> Floats:
+        return (self.ensemble or self.network).initialise(seed)
 
-    def accuracy(self, parameters: Floats, samples: Samples) -> float:
-        log_chances = self.log_probabilities(parameters, self.encode(samples.inputs))
-        return float((log_chances.argmax(axis=1) == samples.labels).mean())
+    def encode_samples(self, samples: Samples) -> Samples:
+        return Samples(self.encode(samples.inputs), samples.labels)
 
-    def make_strategy(self, shard: Samples) -> Strategy:
-        encoded = [Samples(self.encode(s.inputs), s.labels) for s in (shard, self._reference)]
+    def predict(self, parameters: Floats, encoded: Floats) -> Array:
+        return self.predictor.log_probabilities(parameters, encoded).argmax(axis=1)
+
+    def accuracy(self, parameters: Floats, encoded: Samples) -> float:
+        return float((self.predict(parameters, encoded.inputs) == encoded.labels).mean())
+
+    def make_strategy(self, encoded_shard: Samples, first_parameters: Floats) -> Strategy:
+        """The others are imported on demand, since their libraries take seconds to load."""
+        arguments = self.spec, self.model, encoded_shard, self.reference
+        if self.spec.privacy:
+            from qnn.strategies.private import PrivateStrategy
+
+            return PrivateStrategy(*arguments)
         if self.spec.strategy == "grad":
-            return GradientStrategy(self.spec, self.model, *encoded)
-        from qnn.strategies.avg import AveragingStrategy  # optax is slow to import
+            return GradientStrategy(*arguments)
+        from qnn.strategies.avg import AveragingStrategy
+        from qnn.strategies.inf import InferenceStrategy
 
-        return AveragingStrategy(self.spec, self.model, *encoded)
+        local = AveragingStrategy(*arguments)
+        if self.ensemble:
+            return InferenceStrategy(
+                self.ensemble, local, first_parameters, encoded_shard, self.reference
+            )
+        return local
+
+
+def _make_network(spec: Spec, sample_shape: tuple[int, ...], code: bytes | None) -> Network:
+    class_count = len(spec.classes)
+    match spec.network:
+        case Quantum():
+            return QuantumNetwork(spec.network, class_count, code)
+        case Perceptron(hidden_units):
+            return PerceptronNetwork(2**spec.inputs.qubits, hidden_units, class_count)
+    height, width = sample_shape
+    return ConvolutionalNetwork(height, width, class_count)

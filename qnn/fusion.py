@@ -7,16 +7,16 @@ one-qubit gates act together as a single Kronecker product. All steps have one s
 can scan over them, and compile time does not grow with depth.
 """
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from qnn.arrays import Array
-from qnn.errors import LearningError
 from qnn.spec import Circuit, Fixed, Gate, Rotation
 
 BLOCK_QUBITS_MAX = 4
@@ -78,11 +78,20 @@ def matrix_of(gate: Fixed) -> Array:
     return np.frombuffer(gate.matrix, "<c8").reshape(2 ** len(gate.qubits), -1)
 
 
+def fix(gate: Gate, angles: Sequence[float]) -> Fixed:
+    if isinstance(gate, Fixed):
+        return gate
+    half = (gate.scale * angles[gate.angle] + gate.offset) / 2
+    pauli = functools.reduce(np.kron, [_PAULI[letter] for letter in gate.pauli])
+    matrix = math.cos(half) * np.eye(len(pauli)) - 1j * math.sin(half) * pauli
+    return _fixed(matrix, *gate.qubits)
+
+
 def _fixed(matrix: Array, *qubits: int) -> Fixed:
     return Fixed("derived", qubits, matrix.astype("<c8").tobytes())
 
 
-def _decompose(gate: Gate) -> Iterator[Gate]:
+def decompose(gate: Gate) -> Iterator[Gate]:
     """Yields one-qubit gates and permutations that together equal `gate`."""
     if len(gate.qubits) == 1:
         yield gate
@@ -97,17 +106,21 @@ def _decompose(gate: Gate) -> Iterator[Gate]:
         yield _fixed(_HADAMARD, gate.qubits[1])
         yield _fixed(_CNOT, *gate.qubits)
         yield _fixed(_HADAMARD, gate.qubits[1])
-    elif np.isin(matrix_of(gate), (0, 1)).all():
-        yield gate
     else:
-        raise LearningError(f"the engine cannot fuse {gate.name}; build it from cnot or cz")
+        yield gate
+
+
+def is_fusable(gate: Gate) -> bool:
+    if isinstance(gate, Rotation) or len(gate.qubits) == 1:
+        return True
+    return bool(np.array_equal(matrix_of(gate), _CZ) or np.isin(matrix_of(gate), (0, 1)).all())
 
 
 def _schedule(circuit: Circuit) -> list[_Stage]:
     """Puts each gate in the earliest stage that keeps its order on every qubit."""
     stages: dict[int, _Stage] = defaultdict(_Stage)
     reached = [0] * circuit.qubits
-    for gate in (part for whole in circuit.gates for part in _decompose(whole)):
+    for gate in (part for whole in circuit.gates for part in decompose(whole)):
         if isinstance(gate, Fixed) and len(gate.qubits) > 1:
             index = max(reached[q] + (q in stages[reached[q]].chains) for q in gate.qubits)
             stages[index].permutations.append(gate)

@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-Strategy = Literal["grad", "avg"]
+Strategy = Literal["grad", "avg", "inf", "classical"]
 Encoding = Literal["vanilla", "mean", "half"]
 Readout = Literal["trained", "z", "sample"]
+Density = Literal["low-rank", "gaussian"]
 
 
 class _Stored(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -37,22 +38,63 @@ Gate = Rotation | Fixed
 class Circuit(_Stored, frozen=True):
     qubits: int
     angle_count: int
-    gates: tuple[Gate, ...]
+    gates: tuple[Gate, ...]  # none if the engine cannot fuse them
+
+
+class Source(_Stored, frozen=True):
+    """A user's own circuit. Each member holds the file; only its hash is on the chain."""
+
+    sha256: bytes
+    function: str
+    layers: int
+
+
+class Quantum(_Stored, frozen=True, tag="quantum"):
+    circuit: Circuit
+    readout: Readout
+    is_frozen: bool = False  # the angles keep their random first values
+    source: Source | None = None
+
+    def get_observable_size(self, class_count: int) -> int:
+        """A trained readout has a weight for each outcome and class, and a bias for each class."""
+        return (2**self.circuit.qubits + 1) * class_count if self.readout == "trained" else 0
+
+
+class Perceptron(_Stored, frozen=True, tag="perceptron"):
+    """One hidden layer, on the same inputs as a circuit."""
+
+    hidden_units: int
+
+
+class Convolutional(_Stored, frozen=True, tag="convolutional"):
+    """The paper's CNN, on whole images."""
+
+
+class Inputs(_Stored, frozen=True):
+    qubits: int
+    encoding: Encoding
+    antialias: bool
+    columns: tuple[str, ...] = ()  # the names of a table's features, in order
+
+
+class Privacy(_Stored, frozen=True):
+    """Each worker's (epsilon, delta) budget, which pays for `releases` updates."""
+
+    epsilon: float
+    delta: float
+    releases: int
 
 
 class Spec(_Stored, frozen=True):
     strategy: Strategy
     classes: tuple[str, ...]
-    circuit: Circuit
-    encoding: Encoding
-    antialias: bool
-    readout: Readout
+    inputs: Inputs
+    network: Quantum | Perceptron | Convolutional
     batch_size: int
     learning_rate: float
     local_epochs: int
     local_steps: int  # replaces `local_epochs` when positive
-
-    @property
-    def observable_size(self) -> int:
-        """A trained readout has a weight for each outcome and class, and a bias for each class."""
-        return (2**self.circuit.qubits + 1) * len(self.classes) if self.readout == "trained" else 0
+    is_scored: bool  # if not, validators pass every update
+    density: Density | None = None
+    blur: float = 0.0
+    privacy: Privacy | None = None

@@ -87,5 +87,9 @@ def _print_block(block: dict[str, Any]) -> None:
             for update in block["updates"]
         ),
     )
+    for update in block["updates"]:
+        if "reason" in update:
+            refusers = ", ".join(update["refused_by"])
+            click.echo(f"{update['worker']} was refused by {refusers}: {update['reason']}")
     rewards = ", ".join(f"{name} {amount:+}" for name, amount in block["rewards"].items())
     click.echo(f"\nrewards: {rewards or 'none'}")

@@ -6,10 +6,12 @@ import click
 
 from launcher import docker
 from launcher.commands.options import PATH, task_options
+from launcher.disk import describe_bytes, estimate_home_bytes
 from launcher.errors import UserError
 from launcher.folder import RunFolder
 from launcher.hosts import on_loopback, parse_addresses, parse_assignments
-from launcher.task import Task, get_node_names, read_config, resolve
+from launcher.task import Task, get_roles, read_config, resolve
+from ledger.state import Chain
 from node.home import find_homes
 from node.net.addresses import Address
 
@@ -51,7 +53,7 @@ def init(
     task = resolve(given)
     if compose:
         return _write_compose(folder, task, given)
-    names = get_node_names(task)
+    names = list(get_roles(task))
     placement = _place(swarm, names) if swarm is not None else {}
     if hosts is not None:
         addresses = parse_addresses(parse_assignments(hosts, names, "--hosts"))
@@ -61,6 +63,9 @@ def init(
         addresses = on_loopback(names, None)
     genesis = target.create(task, addresses)
     click.echo(f"made {len(names)} homes in {folder}, for chain {genesis.hash.hex()[:16]}")
+    click.echo(
+        f"each will need about {describe_bytes(estimate_home_bytes(Chain.start(genesis)))} of disk"
+    )
     if placement:
         (folder / "stack.yml").write_text(docker.render_stack(placement))
         (folder / "seed-volumes.sh").write_text(docker.render_seed_script(placement))

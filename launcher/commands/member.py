@@ -3,16 +3,17 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from launcher.blueprint import get_first_stake
+from launcher.blueprint import make_member
 from launcher.chains import StoredChain
 from launcher.commands.options import FILE, PATH
+from launcher.errors import UserError
 from launcher.hosts import parse_addresses
 from launcher.parties import Card
-from ledger.members import Member
 from ledger.membership import get_members_after
-from ledger.records import Approval
+from ledger.records import Approval, Transfer
+from ledger.stake import check_transfer
 from node.files import read_toml, write_toml
-from node.home import find_homes
+from node.home import Home, find_homes
 from node.report import describe_change
 
 
@@ -53,8 +54,8 @@ def withdraw(path: Path) -> None:
 def _approve(path: Path, card: Card | None, removed: str | None) -> None:
     with StoredChain.longest(path) as stored:
         chain = stored.get_tip()
-    stake = get_first_stake(len(chain.genesis.members))
-    change = Approval(chain.state.epoch, Member(*card.applicant, stake) if card else None, removed)
+    added = make_member(card.applicant, len(chain.genesis.members)) if card else None
+    change = Approval(chain.state.epoch, added, removed)
     get_members_after(chain, chain.state.members, change)
     for home in find_homes(path):
         settings = home.read_settings()
@@ -64,3 +65,27 @@ def _approve(path: Path, card: Card | None, removed: str | None) -> None:
             home.write_settings(replace(settings, peers=settings.peers | {card.name: card.address}))
         write_toml(home.approval_path, change)
     click.echo(f"approved: {describe_change(change)}; it takes {chain.quorum} approvals")
+
+
+@click.command()
+@click.argument("home", type=PATH)
+@click.argument("to")
+@click.argument("amount", type=click.IntRange(1, 2**48))
+def transfer(home: Path, to: str, amount: int) -> None:
+    """Send AMOUNT of this home's stake to the member TO.
+
+    The node signs the transfer, now or when it next runs, and a block carries it out.
+    """
+    source = Home(home)
+    name = source.read_settings().name
+    with StoredChain(source) as stored:
+        chain = stored.get_tip()
+    order = Transfer(chain.state.transfers_made.get(name, 0), to, amount)
+    check_transfer(chain, name, order)
+    if (pending := source.read_transfer()) and pending.sequence == order.sequence:
+        raise UserError(
+            f"the transfer of {pending.amount} to {pending.to} is not in a block yet; "
+            f"wait for it, or delete {source.transfer_path} to give it up"
+        )
+    write_toml(source.transfer_path, order)
+    click.echo(f"{name} will send {amount} of its {chain.members[name].stake} to {to}")

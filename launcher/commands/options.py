@@ -28,7 +28,7 @@ def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
         def with_given(config: Path | None, **arguments: Any) -> Any:
             options = {field.name: arguments.pop(field.name) for field in fields}
             given = read_config(config) if config else {}
-            given |= {name: value for name, value in options.items() if value is not None}
+            given |= {name: value for name, value in options.items() if value not in (None, ())}
             return command(given=given, **arguments)
 
         decorated: Command = with_given
@@ -43,12 +43,17 @@ def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
 
 
 def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
-    assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
-    defaults = [] if field.default is None else [f"default: {field.default}"]
+    described = field.type.types[0] if isinstance(field.type, inspect.UnionType) else field.type
+    assert isinstance(described, inspect.Metadata) and described.extra_json_schema
+    defaults = (
+        []
+        if field.default in (None, ()) or field.default is False
+        else [f"default: {field.default}"]
+    )
     defaults += [
         f"{name}: {d[field.name]}" for name, d in STRATEGY_DEFAULTS.items() if field.name in d
     ]
-    description = field.type.extra_json_schema["description"]
+    description = described.extra_json_schema["description"]
     flag = get_flag(field.name)
     option = functools.partial(
         click.option,
@@ -56,15 +61,17 @@ def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
         envvar=f"BQFL_{field.name.upper()}",
         help=f"{description}  [{'; '.join(defaults)}]" if defaults else description,
     )
-    match field.type.type:
+    match described.type:
         case inspect.BoolType():
-            return option(f"{flag}/--no-{flag[2:]}")
+            return (
+                option(f"{flag}/--no-{flag[2:]}") if field.default else option(flag, is_flag=True)
+            )
         case inspect.LiteralType(values=values):
             return option(flag, type=click.Choice(values, case_sensitive=False))
         case inspect.IntType(ge=low, le=high):
             return option(flag, type=_Count(low, high), metavar="N")
-        case inspect.UnionType():
-            return option(flag, type=_Count(0), metavar="N")
+        case inspect.VarTupleType():
+            return option(flag, multiple=True, metavar="KIND:NODES")
         case inspect.FloatType():
             return option(flag, type=float, metavar="X")
     return option(flag)
@@ -75,7 +82,7 @@ class _Count(click.ParamType[int]):
 
     name = "whole number"
 
-    def __init__(self, low: int | None, high: int | None = None) -> None:
+    def __init__(self, low: int | None, high: int | None) -> None:
         self._range = click.IntRange(low, high)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:

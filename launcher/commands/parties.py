@@ -6,22 +6,25 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from launcher import blueprint
+from launcher.blueprint import Blueprint
 from launcher.commands.options import FILE, PATH, task_options
 from launcher.errors import UserError
 from launcher.folder import furnish
 from launcher.hosts import get_bind, parse_addresses
 from launcher.parties import Card, Invitation, load_invitation
 from launcher.task import resolve
-from ledger.codec import Name, decode
+from ledger.codec import Name
+from ledger.genesis import Genesis
 from ledger.keys import Identity
 from ledger.members import Role
+from node.assembly import get_spec
 from node.files import read_toml, write_toml
-from node.home import Home, Settings
+from node.home import Home, Settings, read_circuit
 from node.net.addresses import parse_peer_address
+from qnn.data.published import NAMES, load_published
 from qnn.data.samples import Samples
 from qnn.data.splits import hold_out_reference
-from qnn.spec import Spec
+from qnn.spec import Quantum
 
 out_option = click.option("--out", type=PATH, required=True, help="The invitation to write.")
 
@@ -59,7 +62,9 @@ def card(home: Path, address: str, role: Role, name: str | None, bind: str | Non
 @click.command()
 @click.argument("cards", type=FILE, nargs=-1, required=True)
 @out_option
-@task_options(without=("workers", "miners", "classes_per_worker"))
+@task_options(
+    without=("workers", "miners", "observe", "split", "classes_per_worker", "alpha", "attack")
+)
 def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     """Build genesis from everyone's cards, as an invitation to send to all.
 
@@ -68,10 +73,9 @@ def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     """
     members = [read_toml(path, Card) for path in cards]
     addresses = parse_addresses({member.name: member.address for member in members})
-    task = resolve(given)
-    data = blueprint.load_data(task)
-    made = blueprint.make_genesis(task, data, [member.applicant for member in members])
-    Invitation(made, data.reference, {name: str(a) for name, a in addresses.items()}).save(out)
+    blueprint = Blueprint(resolve(given))
+    made = blueprint.make_genesis(member.applicant for member in members)
+    Invitation(made, blueprint.reference, {name: str(a) for name, a in addresses.items()}).save(out)
     click.echo(f"send {out} to every member\nfingerprint {made.hash.hex()}")
 
 
@@ -92,7 +96,16 @@ def invite(home: Path, out: Path) -> None:
 @click.argument("invitation", type=FILE)
 @click.option("--data", help="A worker's own samples: a data set's name, or a path.")
 @click.option("--classes", metavar="NAME,...", help="Use only these classes of it.")
-def join(home: Path, invitation: Path, data: str | None, classes: str | None) -> None:
+@click.option("--label", metavar="COLUMN", help="The column of a table that holds the labels.")
+@click.option("--circuit", type=FILE, help="Your copy of the task's own circuit, if it has one.")
+def join(
+    home: Path,
+    invitation: Path,
+    data: str | None,
+    classes: str | None,
+    label: str | None,
+    circuit: Path | None,
+) -> None:
     """Give a HOME made by `bqfl card` its genesis and its data.
 
     Compare the fingerprint with every other member, by a way that you trust, before you start.
@@ -104,16 +117,16 @@ def join(home: Path, invitation: Path, data: str | None, classes: str | None) ->
     if (settings.role == "worker") != (data is not None):
         raise UserError("a worker trains on its own samples and a miner has none; check --data")
     made, reference, addresses = load_invitation(invitation)
-    shard = (
-        _load_shard(data, classes, decode(made.task.learning, Spec), made.task.seed)
-        if data
-        else None
-    )
+    spec = get_spec(made)
+    if isinstance(spec.network, Quantum) and spec.network.source and not circuit:
+        raise UserError("the task has a circuit of its own; read it, then give it with --circuit")
+    code = read_circuit(circuit, spec) if circuit else None
+    shard = _load_shard(data, label, classes, made, reference) if data else None
     peers = {name: address for name, address in addresses.items() if name != settings.name}
     parse_addresses(peers | {settings.name: settings.advertise})
     target.write_settings(replace(settings, peers=peers))
     target.store_path.unlink(missing_ok=True)  # from a join that was cut short
-    furnish(target, made, reference, shard)
+    furnish(target, made, reference, shard, code)
     click.echo(f"fingerprint {made.hash.hex()}")
     own = settings.name, settings.role, identity.signing_key, identity.link_key
     if own not in [(m.name, m.role, m.signing_key, m.link_key) for m in made.members]:
@@ -121,12 +134,25 @@ def join(home: Path, invitation: Path, data: str | None, classes: str | None) ->
     click.echo(f"next: `bqfl node {home}`")
 
 
-def _load_shard(data: str, wanted: str | None, spec: Spec, seed: int) -> Samples:
-    dataset = blueprint.load_dataset(data, len(spec.classes))
-    if dataset.classes != spec.classes:
-        raise UserError(f"{data} does not have the task's classes, {', '.join(spec.classes)}")
+def _load_shard(
+    data: str, label: str | None, wanted: str | None, made: Genesis, reference: Samples
+) -> Samples:
+    from qnn.data.files import read_file
+    from qnn.data.raw import conform, to_samples
+
+    spec, shape = get_spec(made), reference.inputs.shape[1:]
+    if data.lower() in NAMES:
+        dataset = load_published(data.lower(), len(spec.classes))
+        if (dataset.classes, dataset.train.inputs.shape[1:]) != (spec.classes, shape):
+            raise UserError(f"{data} does not have the task's classes, {', '.join(spec.classes)}")
+        _, samples = hold_out_reference(dataset.train, made.task.seed)
+    else:
+        raw = read_file(Path(data), label, shape, spec.inputs.columns)
+        samples = to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
     names = [name.strip() for name in wanted.split(",")] if wanted else spec.classes
     if unknown := sorted(set(names) - set(spec.classes)):
         raise UserError(f"there is no class {unknown[0]}; choose from {', '.join(spec.classes)}")
-    _, samples = hold_out_reference(dataset.train, seed)
-    return samples.take(np.isin(samples.labels, [spec.classes.index(name) for name in names]))
+    shard = samples.take(np.isin(samples.labels, [spec.classes.index(name) for name in names]))
+    if not len(shard.labels):
+        raise UserError(f"{data} has no samples of those classes; check --classes")
+    return shard

@@ -8,7 +8,7 @@ import click
 from launcher.commands.options import PATH, task_options
 from launcher.commands.verify import print_audit
 from launcher.folder import RunFolder, get_next_folder
-from launcher.task import get_node_names, resolve
+from launcher.task import get_roles, resolve
 from ledger.members import get_faulty_max, get_quorum
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
         signal.signal(number, signal.default_int_handler)
     folder = RunFolder(out or get_next_folder())
     task = folder.read_task(given) if folder.task_path.exists() else resolve(given)
-    names = get_node_names(task)
+    names = list(get_roles(task))
     spare = len(names) - get_quorum(len(names), get_faulty_max(len(names), task.byzantine))
     faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
     homes = local.prepare(folder, task, port)

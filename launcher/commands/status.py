@@ -51,6 +51,9 @@ def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
             approvals[change].update(backers)
         if report.error:
             yield f"{report.name}: {report.error}"
+        if report.epsilon_spent is not None:
+            stopped = ", which is all of its budget" if report.has_spent_budget else ""
+            yield f"{report.name} has spent epsilon {report.epsilon_spent:.2f}{stopped}"
         if report.late_updates:
             yield f"{report.name}: {report.late_updates} of its updates were late"
         drops = Counter(

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ledger.blocks import Contents, Executed, check_quorum, mine, replay
+from ledger.blocks import Business, Contents, Executed, check_quorum, mine, replay
 from ledger.codec import Hash, Name
 from ledger.consensus import Backed, Consensus, Step, Timer
 from ledger.errors import RuleError, require
 from ledger.records import Commit, Header, Proposal, Signed, Update, Vote
 from ledger.signing import Authentic, authenticate
+from node.core.collection import Collection
 from node.core.context import Context
 from node.core.peers import Peers
 
@@ -27,6 +28,7 @@ class Agreement:
         self,
         context: Context,
         peers: Peers,
+        collection: Collection,
         is_voter: bool,
         keep: Callable[[Authentic[Proposal | Vote]], None],
     ) -> None:
@@ -35,10 +37,12 @@ class Agreement:
         self.wanted: set[Hash] = set()  # updates that a proposal names
         self._context = context
         self._peers = peers
+        self._collection = collection
         self._keep = keep
         self._updates: dict[Hash, Authentic[Update]] = {}
         self._proposed_rounds: set[int] = set()
         self._incomplete: list[tuple[Authentic[Proposal], Authentic[Header]]] = []
+        self._unjudged: list[tuple[Authentic[Proposal], Authentic[Header]]] = []
         self._candidates: dict[Hash, _Candidate] = {}
         self._votes: dict[Vote, dict[Name, Signed]] = defaultdict(dict)
         self._timers: dict[tuple[int, Timer], float] = {}
@@ -82,11 +86,10 @@ class Agreement:
         voters = self.consensus.get_voters(self.consensus.round, step)
         return [name for name in self._context.chain.members if name not in voters]
 
-    def advance(
-        self, is_collected: bool, get_contents: Callable[[], Contents]
-    ) -> tuple[Commit, Executed] | None:
+    def advance(self, is_collected: bool, business: Business) -> tuple[Commit, Executed] | None:
         """Does all that is due, and returns the block if it is now final."""
         self._execute_complete_proposals()
+        self._judge_fairness(is_collected)
         while not (decision := self.consensus.get_decision()):
             round = self.consensus.round
             if cast := self.consensus.next_vote():
@@ -98,7 +101,7 @@ class Agreement:
             elif round != self.consensus.round:
                 continue
             elif self._is_our_turn(is_collected):
-                self._propose(get_contents)
+                self._propose(business)
             elif not self._run_timers(is_collected):
                 return None
         executed = self._candidates[decision.block].executed
@@ -116,9 +119,28 @@ class Agreement:
                     updates = [self._updates[digest] for digest in digests]
                     executed = replay(self._context.chain, header, updates)
                     self._candidates[header.digest] = _Candidate(executed, proposal.signed)
-                self.consensus.on_proposal(proposal.record.round, header.digest)
+                self.consensus.on_valid(header.digest)
+                self._unjudged.append((proposal, header))
             except RuleError as error:
                 self._reject(proposal, error)
+
+    def _judge_fairness(self, is_collected: bool) -> None:
+        """A valid block may still censor a worker. It gets no prevote, so the next miner mines."""
+        unjudged, self._unjudged = self._unjudged, []
+        for proposal, header in unjudged:
+            round, collection = proposal.record.round, self._collection
+            is_above_doubt = (
+                proposal.record.prevotes
+                or not self._is_first_lap()
+                or not collection.is_open
+                or collection.is_covered_by(header.record)
+            )
+            if not is_above_doubt and not is_collected and round == self.consensus.round == 0:
+                self._unjudged.append((proposal, header))
+            elif is_above_doubt or not collection.is_censored_by(header.record):
+                self.consensus.on_proposal(round, header.digest)
+            else:
+                self._reject(proposal, RuleError("it leaves out an accepted update"))
 
     def _reject(self, proposal: Authentic[Proposal], error: RuleError) -> None:
         self._context.dropped["invalid block"] += 1
@@ -153,13 +175,15 @@ class Agreement:
             and self._has_run("propose", context.limits.get_vote_s(round))
         )
 
-    def _propose(self, get_contents: Callable[[], Contents]) -> None:
+    def _propose(self, business: Business) -> None:
         context, round = self._context, self.consensus.round
         if repeated := self.consensus.get_block_to_repeat():
             executed = self._candidates[repeated.block].executed
             prevotes = self._get_quorum("prevote", repeated)
         else:
-            executed, prevotes = mine(context.chain, context.signer, round, get_contents()), ()
+            contents = Contents(*self._collection.get_contents(), business)
+            executed, prevotes = mine(context.chain, context.signer, round, contents), ()
+            context.effects.has_mined = True
         height = context.chain.next_height
         proposal = context.publish(Proposal(height, round, executed.block.header, prevotes))
         self._keep(proposal)
@@ -170,8 +194,9 @@ class Agreement:
     def _run_timers(self, is_collected: bool) -> bool:
         """Returns whether one expired."""
         for timer in self.consensus.get_timers():
-            if timer == "propose" and self.consensus.round == 0 and not is_collected:
-                continue  # slow training is not a dead proposer
+            is_early = self.consensus.round == 0 or self._context.chain.is_finished
+            if timer == "propose" and is_early and not is_collected:
+                continue  # slow training, or nothing to do, is not a dead proposer
             if self._has_expired(timer):
                 self.consensus.on_timeout(timer)
                 return True

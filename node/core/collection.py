@@ -5,8 +5,9 @@ from collections.abc import Collection as Names
 from collections.abc import Iterable
 
 from ledger.codec import Name
-from ledger.records import Update, Verdict
+from ledger.records import Header, Update, Verdict
 from ledger.signing import Authentic
+from ledger.validation import judge
 from node.core.context import Context
 from node.core.limits import get_backoff_s
 from node.core.peers import Duty, Peers
@@ -17,6 +18,7 @@ class Collection:
         """`scoring_s` is how long verdicts took at the previous height."""
         self.updates: dict[Name, Authentic[Update]] = {}
         self.verdicts: dict[Name, Authentic[Verdict]] = {}
+        self.is_open = False  # until the start gate opens
         self.are_updates_closed = False
         self.is_closed = False
         self.scoring_s = scoring_s
@@ -45,7 +47,23 @@ class Collection:
         validators = self._context.chain.election.validators
         return self._get_awaited(validators, self.verdicts, "verdict")
 
+    def get_contents(self) -> tuple[list[Authentic[Update]], list[Authentic[Verdict]]]:
+        updates, verdicts = sorted(self.updates.items()), sorted(self.verdicts.items())
+        return [update for _, update in updates], [verdict for _, verdict in verdicts]
+
+    def is_covered_by(self, header: Header) -> bool:
+        """Whether the block rules on every worker that we have heard from, or still expect."""
+        ruled = {outcome.worker for outcome in header.outcomes if outcome.standing != "late"}
+        return ruled.issuperset([*self.updates, *self.get_missing_updates()])
+
+    def is_censored_by(self, header: Header) -> bool:
+        """Whether the block passes over a worker that the verdicts we hold accept."""
+        rulings = judge(self._context.chain, *self.get_contents())
+        deserving = {ruling.update.signer for ruling in rulings if ruling.standing == "accepted"}
+        return bool(deserving - {o.worker for o in header.outcomes if o.standing != "late"})
+
     def advance(self) -> None:
+        self.is_open = True
         backoff_s = get_backoff_s(self._context.chain.state.idle_blocks)
         if self.is_closed or not self._context.has_reached(self._began_at + backoff_s):
             return

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ledger.codec import Data, Name
-from ledger.records import Approval, Commit, Mark, Signed
+from ledger.records import Approval, Commit, Mark, Signed, Transfer
 from ledger.state import State
 from node.core.jobs import Job, Trained
 from node.core.wire import Message
@@ -30,6 +30,7 @@ class Orders(NamedTuple):
 
     wait_for_all: bool = True
     approval: Approval | None = None
+    transfer: Transfer | None = None
     address: str = ""  # advertised to peers
 
 
@@ -42,6 +43,7 @@ class Memory(Data, frozen=True):
     round: int = -1
     before: bytes = b""
     after: bytes = b""
+    releases: int = 0  # results of training that have left this node, if they are limited
 
 
 class Saved(NamedTuple):
@@ -67,6 +69,13 @@ class Writes:
         return any(vars(self).values())
 
 
+class Arrivals(NamedTuple):
+    """When this node first held each part of a block, for those who measure."""
+
+    updates: dict[Name, float]
+    proposal: float | None
+
+
 @dataclass
 class Effects:
     """Carry out `writes` before anything else, or a node that crashes could sign twice."""
@@ -75,5 +84,7 @@ class Effects:
     sends: list[tuple[tuple[Name, ...], Message]] = field(default_factory=list)
     block_requests: list[tuple[Name, int]] = field(default_factory=list)  # (peer, its height)
     jobs: list[Job] = field(default_factory=list)
+    has_mined: bool = False
+    arrivals: list[Arrivals] = field(default_factory=list)  # for each block committed
     warnings: list[str] = field(default_factory=list)
     wake_at: float = math.inf  # step again by then, even with no event

@@ -4,18 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ledger.blocks import Contents, Executed
+from ledger.blocks import Business, Executed
 from ledger.codec import Hash, Name, decode
 from ledger.errors import require
-from ledger.records import Approval, Commit, Proposal, Signed, Update, Verdict, Vote
+from ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import Authentic, check_signature
 from ledger.validation import check_update, check_verdict
 from node.core.agreement import Agreement
 from node.core.collection import Collection
 from node.core.context import Context
+from node.core.events import Arrivals
+from node.core.limits import get_backoff_s
 from node.core.peers import Peers
 from node.core.roles import Validator, Worker
 from node.core.wire import GetUpdates
+from node.core.witness import Witness
 
 Gossiped = Update | Verdict | Proposal | Vote
 
@@ -26,14 +29,26 @@ class _Held(NamedTuple):
 
 
 class Height:
-    def __init__(self, context: Context, peers: Peers, may_sign: bool, scoring_s: float) -> None:
+    def __init__(
+        self,
+        context: Context,
+        peers: Peers,
+        witness: Witness,
+        may_sign: bool,
+        previous: "Height | None",
+    ) -> None:
+        scoring_s, past = 0.0, {}
+        if previous:
+            scoring_s = previous.collection.scoring_s
+            past = {name: u.record.values for name, u in previous.collection.updates.items()}
         self.began_at = context.now
         self.held: dict[Hash, _Held] = {}
         self.collection = Collection(context, peers, scoring_s)
-        self.validator = Validator(context, self.collection)
-        self.agreement = Agreement(context, peers, may_sign, self._hold)
+        self.validator = Validator(context, self.collection, past)
+        self.agreement = Agreement(context, peers, self.collection, may_sign, self._hold)
         self._context = context
-        self._approved_at = math.inf
+        self._witness = witness
+        self._business_since = math.inf
 
     def restore(self, journal: Sequence[Signed]) -> None:
         """A lock's quorum may hold a liar's second vote, so nothing is filtered here."""
@@ -44,6 +59,8 @@ class Height:
     def on_record(self, peer: Name, signed: Signed, record: Gossiped) -> None:
         """Raises `RuleError` for a record that no honest member would send."""
         context, chain = self._context, self._context.chain
+        if isinstance(record, Proposal | Vote):
+            self._witness.compare(signed, record)
         if signed.digest() in self.held:
             context.dropped["duplicate"] += 1
             return
@@ -69,7 +86,7 @@ class Height:
     def work(self, worker: Worker) -> None:
         me, chain, collection = self._context.me, self._context.chain, self.collection
         is_due = me in chain.workers and me not in collection.updates and not chain.is_finished
-        if is_due and (update := worker.next_update()):
+        if is_due and worker.can_train and (update := worker.next_update()):
             self._add(update)
 
     def validate(self) -> None:
@@ -79,23 +96,22 @@ class Height:
             self._add(verdict)
             collection.advance()
 
-    def agree(self, approvals: Sequence[Authentic[Approval]]) -> tuple[Commit, Executed] | None:
-        context, collection = self._context, self.collection
+    def agree(self, business: Business) -> tuple[Commit, Executed] | None:
+        context, is_collected = self._context, self.collection.is_closed
+        if any(business):
+            # A change of members may be the very cure for stalled training, so it gets a block.
+            self._business_since = min(self._business_since, context.now)
+            wait_s = get_backoff_s(context.chain.state.idle_blocks)
+            wait_s += 0 if context.chain.is_finished else context.limits.patience_s
+            is_collected |= context.has_reached(self._business_since + wait_s)
+        return self.agreement.advance(is_collected, business)
 
-        def get_contents() -> Contents:
-            return Contents(
-                [collection.updates[name] for name in sorted(collection.updates)],
-                [collection.verdicts[name] for name in sorted(collection.verdicts)],
-                approvals,
-            )
-
-        is_collected = collection.is_closed
-        if approvals:
-            # A change of members may be the very cure for stalled training, so it does not wait.
-            self._approved_at = min(self._approved_at, context.now)
-            wait_s = 0 if context.chain.is_finished else context.limits.patience_s
-            is_collected |= context.has_reached(self._approved_at + wait_s)
-        return self.agreement.advance(is_collected, get_contents)
+    def get_arrivals(self) -> Arrivals:
+        times = self.held.values()
+        return Arrivals(
+            {a.signer: since for a, since in times if isinstance(a.record, Update)},
+            max((since for a, since in times if isinstance(a.record, Proposal)), default=None),
+        )
 
     def _admits(self, authentic: Authentic[Any]) -> bool:
         chain, signer, record = self._context.chain, authentic.signer, authentic.record
@@ -127,3 +143,5 @@ class Height:
 
     def _hold(self, authentic: Authentic[Gossiped]) -> None:
         self.held[authentic.digest] = _Held(authentic, self._context.now)
+        if isinstance(authentic.record, Proposal | Vote):
+            self._witness.remember(authentic.signed, authentic.record)

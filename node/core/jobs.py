@@ -33,6 +33,7 @@ class Score(NamedTuple):
     update: Update
     parameters: bytes
     held_classes: tuple[int, ...]
+    earlier: tuple[bytes, ...] = ()  # the values of other workers' updates that it could copy
 
 
 Job = Train | Score
@@ -44,6 +45,20 @@ class Learner(Protocol):
     def train(self, job: Train) -> Trained: ...
 
     def score(self, job: Score) -> Mark: ...
+
+
+class LoadedLearner(Learner, Protocol):
+    """What a real process needs of a learner besides."""
+
+    def warm_up(self) -> None: ...
+
+    def appraise(self, parameters: bytes) -> str:
+        """A few words on how good a model is."""
+        ...
+
+    def get_epsilon(self, releases: int) -> float | None:
+        """The privacy spent on that many updates, if there is a budget."""
+        ...
 
 
 def run_job(learner: Learner, job: Job) -> Trained | Mark:

@@ -1,8 +1,9 @@
 """Every size and time that the protocol bounds. Both grow with the model."""
 
+import math
 from dataclasses import dataclass
 
-from ledger.genesis import Genesis
+from ledger.genesis import Genesis, Keep
 
 TICK_S = 0.5
 PATIENCE_S = 5.0
@@ -19,12 +20,17 @@ _BACKOFF_S_MAX = 30.0
 
 
 class Limits:
-    def __init__(self, genesis: Genesis, patience_s: float = PATIENCE_S) -> None:
+    def __init__(
+        self, genesis: Genesis, patience_s: float = PATIENCE_S, releases_max: float = math.inf
+    ) -> None:
+        self.releases_max = releases_max  # updates that a privacy budget pays for
         members, vector_bytes = genesis.members_max, len(genesis.parameters)
-        header_bytes = 4096 + members * (1024 + 100 * members)
+        self.evidence_record_bytes_max = 4096 + members * (1024 + 100 * members)
+        header_bytes = 3 * self.evidence_record_bytes_max  # it may quote two proposals
         update_bytes = 1024 + vector_bytes + 9 * genesis.task.class_count
         self.record_bytes_max = max(header_bytes, update_bytes)
-        self.message_bytes_max = BATCH_BYTES + header_bytes + (members + 1) * update_bytes
+        vectors = 2 * members if isinstance(genesis.task.aggregation, Keep) else members + 1
+        self.message_bytes_max = BATCH_BYTES + header_bytes + vectors * update_bytes
 
         self.block_bytes_usual = len(genesis.members) * vector_bytes
         transit_s = len(genesis.members) * self.block_bytes_usual / _SLOW_LINK_BYTES_PER_S

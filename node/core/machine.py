@@ -12,10 +12,10 @@ from ledger.blocks import apply_commit
 from ledger.codec import Name, decode
 from ledger.errors import EncodingError, RuleError, SignatureError, require
 from ledger.genesis import Genesis
-from ledger.records import Commit, Header, Mark, Signed
+from ledger.records import Commit, Header, Mark, Proposal, Signed, Vote
 from ledger.signing import Signer, read
 from ledger.state import Chain
-from node.core.approvals import Approvals
+from node.core.business import Docket
 from node.core.catchup import EarlyRecords, Puller
 from node.core.context import Context
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
@@ -25,8 +25,11 @@ from node.core.limits import BATCH_BYTES, TICK_S, Limits, get_backoff_s
 from node.core.peers import Peers
 from node.core.roles import Worker
 from node.core.startup import Amnesia, StartGate
-from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status
+from node.core.waiting import explain_wait
+from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status, Waiting
+from node.core.witness import Witness
 
+_NOT_WAITING = Waiting()
 _REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
 
 
@@ -38,15 +41,17 @@ class Core:
         self.peers = Peers(context)
         self.gate = StartGate(context, self.peers)
         self.amnesia = Amnesia(context, saved.silent_through)
-        self.approvals = Approvals(context)
+        self.docket = Docket(context)
+        self._witness = Witness(context, self.docket)
         self.worker = Worker(context, saved.memory)
-        self.height = Height(context, self.peers, self.amnesia.may_sign, scoring_s=0.0)
+        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, None)
         self.height.restore(saved.journal)
         self.is_learner_ready = False
         self._puller = Puller(context, self.peers)
         self._early = EarlyRecords(context)
         self._orders = Orders()
         self._approval: Signed | None = None
+        self._transfer: Signed | None = None
         self._announced: tuple[object, ...] = ()
         self._tick_at = now
 
@@ -79,11 +84,13 @@ class Core:
                 self.is_learner_ready = True
             case Orders():
                 self._orders, self.gate.wait_for_all = event, event.wait_for_all
-                self._approve()
+                self._sign_requests()
 
     def _on_message(self, peer: Name, message: Message) -> None:
-        if peer not in self.chain.members:
-            self.context.dropped["not a member"] += 1
+        if peer not in (
+            self.chain.admitted if isinstance(message, GetBlocks) else self.chain.members
+        ):
+            self.context.dropped["not a member"] += peer not in self.chain.admitted
             return
         match message:
             case Gossip(signed):
@@ -109,6 +116,8 @@ class Core:
             self._early.add(peer, signed, record)
         else:
             self.context.dropped["stale"] += 1
+            if isinstance(record, Proposal | Vote):
+                self._witness.compare(signed, record)
 
     def _on_status(self, peer: Name, status: Status) -> None:
         self.peers.on_status(peer, status)
@@ -116,7 +125,9 @@ class Core:
         self.amnesia.on_status(peer, status)
         if status.holds is not None and status.height == self.chain.state.height:
             self._reply(peer, self.height.get_lacking(status.round, status.holds))
-        self.approvals.set(peer, status.approval)
+        if status.evidence:
+            self.docket.add_evidence(status.evidence)
+        self.docket.set_requests(peer, status.approval, status.transfer)
 
     def _on_blocks(self, peer: Name, commits: tuple[Commit, ...]) -> None:
         require(self._puller.accepts(peer) and commits, "blocks that we did not ask for")
@@ -132,7 +143,7 @@ class Core:
     def _advance(self) -> None:
         context = self.context
         while True:
-            self.amnesia.advance()
+            self.amnesia.advance(self.worker)
             self.peers.on_status(context.me, self._get_status())
             self.gate.advance()
             can_work = self.peers.is_working(context.me) and not self._is_behind()
@@ -142,7 +153,7 @@ class Core:
                 self.height.collection.advance()
             if can_work:
                 self.height.validate()
-            decided = self.height.agree(self.approvals.get_ready())
+            decided = self.height.agree(self.docket.get_ready())
             if decided is None:
                 break
             self._commit(decided[0], decided[1].chain)
@@ -159,32 +170,38 @@ class Core:
         writes.commits.append(commit)
         writes.state = chain.state
         writes.journal.clear()
+        context.effects.arrivals.append(self.height.get_arrivals())
         own_update = self.height.collection.updates.get(context.me)
         if own_update and chain.state.round > before.round:
             self.worker.on_commit(read(commit.block.header, Header), own_update.digest)
-        if backoff_s := get_backoff_s(chain.state.idle_blocks):
+        if (backoff_s := get_backoff_s(chain.state.idle_blocks)) and not chain.is_finished:
             context.effects.warnings.append(
                 f"{chain.state.idle_blocks} blocks in a row had too few accepted updates; "
                 f"trying again in {backoff_s:.1f} s"
             )
 
         context.chain = chain
-        if chain.state.epoch != before.epoch:
-            self.approvals.clear()
-            self._approve()
+        self.docket.on_commit(have_members_changed=chain.state.epoch != before.epoch)
+        self._sign_requests()
+        self._witness.on_commit()
         self._puller.on_commit()
-        scoring_s = self.height.collection.scoring_s
-        self.height = Height(context, self.peers, self.amnesia.may_sign, scoring_s)
+        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, self.height)
         for peer, signed, record in self._early.take(chain.next_height):
             with self._counting_bad_input():
                 self.height.on_record(peer, signed, record)
 
-    def _approve(self) -> None:
-        change = self._orders.approval
-        stands = change and change.epoch == self.chain.state.epoch and self.context.is_member
-        self._approval = self.context.signer.sign(change).signed if change and stands else None
-        with self._counting_bad_input():
-            self.approvals.set(self.context.me, self._approval)
+    def _sign_requests(self) -> None:
+        """Those of the operator's orders that the chain has not yet carried out or overtaken."""
+        context, state = self.context, self.chain.state
+        change, transfer = self._orders.approval, self._orders.transfer
+        self._approval = self._transfer = None
+        if not context.is_member:
+            return
+        if change and change.epoch == state.epoch:
+            self._approval = context.signer.sign(change).signed
+        if transfer and transfer.sequence == state.transfers_made.get(context.me, 0):
+            self._transfer = context.signer.sign(transfer).signed
+        self.docket.set_requests(context.me, self._approval, self._transfer)
 
     def _get_status(self, asks_for_repair: bool = False) -> Status:
         return Status(
@@ -193,26 +210,38 @@ class Core:
             working=self.is_learner_ready and self.amnesia.may_sign,
             started=self.gate.is_open,
             holds=tuple(self.height.held) if asks_for_repair else None,
+            trains=self.worker.can_train,
             approval=self._approval,
+            transfer=self._transfer,
+            evidence=self.docket.evidence,
+            waiting=explain_wait(self) if asks_for_repair else _NOT_WAITING,
             address=self._orders.address,
         )
 
     def _announce(self) -> None:
         context, status = self.context, self._get_status()
-        news = status.height, status.working, status.started, status.approval
+        news = (
+            status.height,
+            status.working,
+            status.started,
+            status.approval,
+            status.transfer,
+            status.evidence,
+        )
         if context.has_reached(self._tick_at):
             self._tick_at = context.now + TICK_S
             context.has_reached(self._tick_at)
-            context.send(self.chain.members, self._get_status(asks_for_repair=True))
+            context.send(self.chain.admitted, self._get_status(asks_for_repair=True))
         elif news != self._announced:
-            context.send(self.chain.members, status)
+            context.send(self.chain.admitted, status)
         self._announced = news
 
     def _greet(self, peer: Name) -> None:
         """Whatever we sent while the link was down is gone."""
         self.context.send([peer], self._get_status(asks_for_repair=True))
-        held = (entry.authentic.signed for entry in self.height.held.values())
-        self._reply(peer, (signed for signed in held if signed.signer == self.context.me))
+        if peer in self.chain.members:
+            held = (entry.authentic.signed for entry in self.height.held.values())
+            self._reply(peer, (signed for signed in held if signed.signer == self.context.me))
 
     def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
         if self._charge(peer, _REPLY_BYTES_MIN):

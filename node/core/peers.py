@@ -69,7 +69,13 @@ class Peers:
             and self.is_present(name)
         )
 
+    def has_spent_budget(self, name: Name) -> bool:
+        status = self[name].status
+        return status is not None and not status.trains
+
     def is_awaited(self, name: Name, duty: Duty) -> bool:
+        if duty == "update" and self.has_spent_budget(name):
+            return False
         state = self._context.chain.state
         # In a run of idle blocks, the excused may be the very ones we need.
         is_excused = state.height < self._excuses[name, duty].until_height and state.idle_blocks < 3

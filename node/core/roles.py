@@ -1,6 +1,10 @@
 """The two roles that need the learner: the worker and the validator."""
 
-from ledger.codec import Hash
+import math
+
+from msgspec.structs import replace
+
+from ledger.codec import Hash, Name
 from ledger.records import Header, Mark, Update, Verdict
 from ledger.signing import Authentic
 from node.core.collection import Collection
@@ -18,6 +22,21 @@ class Worker:
         self._memory = memory
         self._running: Attempt | None = None
         self._trained: Trained | None = None
+        self._released: Trained | None = None
+
+    @property
+    def releases(self) -> int:
+        return self._memory.releases
+
+    @property
+    def can_train(self) -> bool:
+        is_repeat = self._released is not None and self._released.attempt == self._attempt
+        return self.releases < self._context.limits.releases_max or is_repeat
+
+    def assume_releases(self, count: int) -> None:
+        """After a lost store. A worker releases at most one result a height."""
+        if self._context.limits.releases_max < math.inf:
+            self._remember(replace(self._memory, releases=count))
 
     @property
     def _attempt(self) -> Attempt:
@@ -45,13 +64,18 @@ class Worker:
                 job = Train(self._attempt, state.parameters, state.held_classes, before)
                 context.effects.jobs.append(job)
             return None
-        if trained.memory:
-            self._memory = Memory(state.round, before, trained.memory)
-            context.effects.writes.memory = self._memory
+        if trained is not self._released:
+            self._released = trained
+            releases = self.releases + (context.limits.releases_max < math.inf)
+            if trained.memory or releases:
+                self._remember(Memory(state.round, before, trained.memory, releases))
         height = context.chain.next_height
         return context.publish(
             Update(height, state.head, trained.label_counts, trained.loss, trained.values)
         )
+
+    def _remember(self, memory: Memory) -> None:
+        self._memory = self._context.effects.writes.memory = memory
 
     def _report_late(self, round: int) -> None:
         self.late_updates += 1
@@ -63,8 +87,10 @@ class Worker:
 class Validator:
     """For one height. Scores each update as it arrives, and signs all the marks at once."""
 
-    def __init__(self, context: Context, collection: Collection) -> None:
+    def __init__(self, context: Context, collection: Collection, past: dict[Name, bytes]) -> None:
+        """`past` holds the values of the updates at the previous height."""
         self._context = context
+        self._earlier = list(past.items())
         self._collection = collection
         self._marks: dict[Hash, Mark | None] = {}
 
@@ -77,7 +103,11 @@ class Validator:
         for update in self._collection.updates.values():
             if update.digest not in self._marks:
                 self._marks[update.digest] = None
-                job = Score(update.digest, update.record, state.parameters, state.held_classes)
+                earlier = tuple(values for name, values in self._earlier if name != update.signer)
+                self._earlier.append((update.signer, update.record.values))
+                job = Score(
+                    update.digest, update.record, state.parameters, state.held_classes, earlier
+                )
                 context.effects.jobs.append(job)
         marks = tuple(mark for mark in self._marks.values() if mark)
         if not self._collection.are_updates_closed or len(marks) < len(self._marks):

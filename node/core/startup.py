@@ -6,6 +6,7 @@ from ledger.codec import Name
 from node.core.context import Context
 from node.core.limits import START_WAIT_S, TICK_S, WARM_UP_WAIT_S
 from node.core.peers import Peers
+from node.core.roles import Worker
 from node.core.wire import Status
 
 
@@ -64,7 +65,7 @@ class Amnesia:
     def on_status(self, peer: Name, status: Status) -> None:
         self._first_heights.setdefault(peer, status.height)
 
-    def advance(self) -> None:
+    def advance(self, worker: Worker) -> None:
         if self.silent_through is not None:
             return
         chain = self._context.chain
@@ -76,3 +77,4 @@ class Amnesia:
         if len(reached) > len(chain.members) - chain.quorum + chain.faulty_max:
             self.silent_through = chain.state.height + 2
             self._context.effects.writes.silent_through = self.silent_through
+            worker.assume_releases(self.silent_through)

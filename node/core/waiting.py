@@ -1,23 +1,25 @@
 """Explains a pause to people: whom the node is waiting for, and why."""
 
-from typing import NamedTuple
+from collections import Counter
+from typing import TYPE_CHECKING
 
-from ledger.codec import Name
 from node.core.limits import LAG_BLOCKS_MAX, get_backoff_s
-from node.core.machine import Core
+from node.core.wire import Waiting
+
+if TYPE_CHECKING:
+    from node.core.machine import Core
+
+BUDGETS_SPENT = "in vain, as these have spent their privacy budget"
 
 _NOTICEABLE_S = 1.0
 
 
-class Waiting(NamedTuple):
-    reason: str = ""
-    names: tuple[Name, ...] = ()
-
-
-def explain_wait(core: Core) -> Waiting:
+def explain_wait(core: "Core") -> Waiting:
     chain, context = core.chain, core.context
     lead = max(core.peers.get_heights().values(), default=0) - chain.state.height
     absent = tuple(name for name in chain.members if not core.peers.is_present(name))
+    if context.me in chain.admitted and not chain.admitted[context.me].is_voter:
+        return _get_hearsay(core, absent)
     if not context.is_member:
         return Waiting("to be admitted as a member")
     if lead > LAG_BLOCKS_MAX:
@@ -35,11 +37,24 @@ def explain_wait(core: Core) -> Waiting:
     return _explain_phase(core)
 
 
-def _explain_phase(core: Core) -> Waiting:
+def _get_hearsay(core: "Core", absent: tuple[str, ...]) -> Waiting:
+    """An observer takes no part, so it repeats what most members say."""
+    said = Counter(
+        s.waiting for n in core.chain.members if n not in absent and (s := core.peers[n].status)
+    )
+    if not said:
+        return Waiting() if core.chain.is_finished else Waiting("to reach a member", absent)
+    return said.most_common(1)[0][0]
+
+
+def _explain_phase(core: "Core") -> Waiting:
     chain, collection, agreement = core.chain, core.height.collection, core.height.agreement
     if core.context.now < core.height.began_at + get_backoff_s(chain.state.idle_blocks):
         return Waiting(f"after {chain.state.idle_blocks} blocks with too few accepted updates")
     if not collection.are_updates_closed:
+        spent = tuple(name for name in chain.workers if core.peers.has_spent_budget(name))
+        if len(chain.workers) - len(spent) < chain.updates_min:
+            return Waiting(BUDGETS_SPENT, spent)
         undelivered = [name for name in chain.workers if name not in collection.updates]
         return Waiting("for updates", tuple(collection.get_missing_updates() or undelivered))
     if not collection.is_closed:

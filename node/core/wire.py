@@ -4,10 +4,17 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ledger.codec import Count, Data, Hash
-from ledger.records import Commit, Signed
+from ledger.codec import Count, Data, Hash, Name
+from ledger.records import Commit, Evidence, Signed
 
 PROTOCOL_VERSION = 1
+
+
+class Waiting(Data, frozen=True):
+    """Why a node is not getting on, in words that follow "waiting"."""
+
+    reason: Annotated[str, Meta(max_length=100)] = ""
+    names: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
 
 
 class Status(Data, frozen=True, tag="status"):
@@ -18,7 +25,11 @@ class Status(Data, frozen=True, tag="status"):
     working: bool  # can train, score and sign
     started: bool  # no longer waits for the others to start
     holds: tuple[Hash, ...] | None = None  # asks for this height's other records
+    trains: bool = True  # false once its privacy budget is spent
     approval: Signed | None = None
+    transfer: Signed | None = None
+    evidence: Evidence | None = None
+    waiting: Waiting = Waiting()
     address: Annotated[str, Meta(max_length=300)] = ""
 
 

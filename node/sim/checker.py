@@ -31,6 +31,8 @@ class Checker:
                 self.chains.append(apply_commit(self.chains[-1], commit))
             except RuleError as error:
                 raise BrokenPromise(f"{name} committed invalid block {height}: {error}") from error
+            if wronged := self.chains[-1].state.slashed_for.keys() - self.liars:
+                raise BrokenPromise(f"slashed though honest: {sorted(wronged)}")
         elif commit.block.header.digest() != self.chains[height].state.head:
             raise BrokenPromise(f"fork: {name} committed another block at height {height}")
 

@@ -1,21 +1,15 @@
 """One simulated member: a disk that survives crashes, and a core that does not."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from ledger.codec import Name
 from ledger.records import Commit
 from ledger.signing import Signer
+from node.attacks.liars import Liar
 from node.core.events import Event, Orders, Saved, Writes
 from node.core.jobs import Learner
 from node.core.machine import Core
-from node.core.wire import Message
-
-
-class Liar(Protocol):
-    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
-        """What `peer` gets instead of the honest `message`."""
-        ...
 
 
 @dataclass
@@ -40,6 +34,7 @@ class Process:
     learner: Learner
     disk: Disk
     orders: Orders = field(default_factory=Orders)
+    make_core: Callable[..., Core] = Core
     liar: Liar | None = None
     training_s: float = 0.05
     scoring_s: float = 0.01

@@ -9,10 +9,10 @@ from functools import partial
 
 from ledger.codec import Name
 from ledger.members import get_faulty_max, get_quorum
-from ledger.records import Approval
+from ledger.records import Approval, Transfer
+from node.attacks.liars import LIARS
 from node.core.events import Orders
 from node.sim.checker import BrokenPromise
-from node.sim.liars import LIARS
 from node.sim.toy import ToyLearner, get_identity, get_member, make_genesis
 from node.sim.world import Weather, World
 
@@ -40,6 +40,11 @@ def run_storm(seed: int) -> World:
     faults = [fault for fault in _FAULTS if dice.random() < 0.6]
     for _ in range(dice.randint(1, 8) if faults else 0):
         world.after(dice.uniform(0.5, _STORM_S), partial(dice.choice(faults), world, dice))
+    for _ in range(dice.choice([0, 0, 2])):
+        sender, receiver = dice.sample(names, 2)
+        world.processes[sender].orders = Orders(
+            transfer=Transfer(0, receiver, dice.randint(1, 12_000))
+        )
     twist = dice.choices([_lose_members, _change_members, _lose_store], [6, 2, 2])[0]
     world.run_for(dice.uniform(1, _STORM_S))
     gone = twist(world, dice)

@@ -40,9 +40,9 @@ def make_genesis(
         rounds,
         seed,
         class_count=2,
-        aggregation=Adam(((size, 0.01),), 0.05, 0.9, 0.99),
+        aggregation=Adam(0.01, 0.05, 0.9, 0.99),
         screening=Screening(0, 100, 8, 3.0, 3),
-        pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8),
+        pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50),
         reference_hash=sha256(),
         learning=b"",
     )
@@ -70,3 +70,6 @@ class ToyLearner(NamedTuple):
 
     def appraise(self, parameters: bytes) -> str:
         return f"{np.linalg.norm(_get_gradient(parameters)):.1f} from the target"
+
+    def get_epsilon(self, releases: int) -> None:
+        return None

@@ -53,7 +53,7 @@ def _get_record_kind(signed: Signed) -> str:
 
 
 class World:
-    def __init__(self, genesis: Genesis, seed: int = 0) -> None:
+    def __init__(self, genesis: Genesis, seed: int = 0, limits: Limits | None = None) -> None:
         self.genesis = genesis
         self.random = random.Random(seed)
         self.now = 0.0
@@ -61,7 +61,7 @@ class World:
         self.filters: list[Filter] = []
         self.processes: dict[Name, Process] = {}
         self.checker = Checker(genesis)
-        self._limits = Limits(genesis)
+        self._limits = limits or Limits(genesis)
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._sequence = itertools.count()
 
@@ -104,7 +104,9 @@ class World:
                 continue
             self.checker.on_boot(process.name, process.height)
             saved = process.disk.saved
-            process.core = Core(self.genesis, process.signer, saved, self._limits, self.now)
+            process.core = process.make_core(
+                self.genesis, process.signer, saved, self._limits, self.now
+            )
             process.wake_at = math.inf
             self._post(process, process.orders, 0)
             self._post(process, LearnerReady(), warm_up_s)
@@ -207,7 +209,9 @@ class World:
 
     def _transmit(self, sender: Name, receiver: Name, message: Message) -> None:
         weather, chance = self.weather, self.random.random
-        if any(drops(sender, receiver, message) for drops in self.filters):
+        if receiver not in self.processes or any(
+            drops(sender, receiver, message) for drops in self.filters
+        ):
             return
         if weather.loss and chance() < weather.loss.get(get_kind(message), 0):
             return

@@ -43,3 +43,4 @@ class Dataset(NamedTuple):
     classes: tuple[str, ...]
     train: Samples
     test: Samples
+    columns: tuple[str, ...] = ()

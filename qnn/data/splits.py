@@ -1,21 +1,32 @@
 """Deals a training set into the shared reference set and one private shard a worker."""
 
+from typing import Literal
+
 import numpy as np
 
 from qnn.data.samples import Samples
 from qnn.errors import LearningError
 
 REFERENCE_SAMPLES_PER_CLASS = 64
+_REFERENCE_SHARE_MAX = 0.2  # of a class that has few samples
+
+Split = Literal["cycle", "star", "dirichlet", "iid"]
+
+
+def hold_out(
+    samples: Samples, share: float, count_max: float, seed: int
+) -> tuple[Samples, Samples]:
+    """Returns (a share of each class, the rest). Each class keeps a sample on both sides."""
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(samples.labels), bool)
+    for label in np.unique(samples.labels):
+        members = random.permutation(np.flatnonzero(samples.labels == label))
+        held[members[: int(min(max(1, round(share * len(members))), count_max))]] = True
+    return samples.take(held), samples.take(~held)
 
 
 def hold_out_reference(train: Samples, seed: int) -> tuple[Samples, Samples]:
-    """Returns (the reference set, the rest)."""
-    random = np.random.default_rng(seed)
-    held = np.zeros(len(train.labels), bool)
-    for label in np.unique(train.labels):
-        members = random.permutation(np.flatnonzero(train.labels == label))
-        held[members[:REFERENCE_SAMPLES_PER_CLASS]] = True
-    return train.take(held), train.take(~held)
+    return hold_out(train, _REFERENCE_SHARE_MAX, REFERENCE_SAMPLES_PER_CLASS, seed)
 
 
 def cycle(train: Samples, class_count: int, workers: int, classes_each: int) -> list[Samples]:
@@ -30,5 +41,36 @@ def cycle(train: Samples, class_count: int, workers: int, classes_each: int) -> 
             f"{workers} workers with {classes_each} classes each leave some of the {class_count} "
             f"classes untrained; set --classes-per-worker {class_count - workers + 1} or more"
         )
-    offsets = train.labels.astype(int) - np.arange(workers)[:, None]
-    return [train.take(row % class_count < classes_each) for row in offsets]
+    holdings = [{(i + k) % class_count for k in range(classes_each)} for i in range(workers)]
+    return _deal_classes(train, holdings)
+
+
+def star(train: Samples, class_count: int, workers: int) -> list[Samples]:
+    """Worker i holds classes 0 and i + 1."""
+    if workers < class_count - 1:
+        raise LearningError(f"a star over {class_count} classes takes --workers {class_count - 1}")
+    return _deal_classes(train, [{0, 1 + index % (class_count - 1)} for index in range(workers)])
+
+
+def dirichlet(train: Samples, workers: int, alpha: float, seed: int) -> list[Samples]:
+    """Each class is shared out in proportions drawn from Dirichlet(alpha)."""
+    random, owners = np.random.default_rng(seed), np.zeros(len(train.labels), int)
+    for label in np.unique(train.labels):
+        is_member = train.labels == label
+        shares = random.dirichlet([alpha] * workers)
+        owners[is_member] = random.choice(workers, is_member.sum(), p=shares)
+    return [train.take(owners == worker) for worker in range(workers)]
+
+
+def iid(train: Samples, workers: int, seed: int) -> list[Samples]:
+    order = np.random.default_rng(seed).permutation(len(train.labels))
+    return [train.take(order[worker::workers]) for worker in range(workers)]
+
+
+def _deal_classes(train: Samples, holdings: list[set[int]]) -> list[Samples]:
+    """Workers with the very same classes divide them, or their updates would look like copies."""
+    shards = []
+    for index, classes in enumerate(holdings):
+        part = slice(holdings[:index].count(classes), None, holdings.count(classes))
+        shards.append(train.take(np.isin(train.labels, list(classes))).take(part))
+    return shards

@@ -24,9 +24,14 @@ class AveragingStrategy:
         self._model = model
         self._shard = shard
         self._reference = reference
-        self._optimiser = optax.adam(spec.learning_rate)
+        self._optimiser = (optax.sgd if spec.strategy == "classical" else optax.adam)(
+            spec.learning_rate
+        )
         self._step = jax.jit(self._apply_gradient)
         self._parent_losses = functools.lru_cache(1)(self._compute_parent_losses)
+
+    def get_origin(self, parameters: Floats) -> Floats:
+        return parameters
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
@@ -54,6 +59,8 @@ class AveragingStrategy:
         shares = label_counts[labels] / label_counts.sum()
         bar = math.log(self._model.class_count)
         distance = np.sqrt(np.mean(np.square(values.astype(float) - parameters)))
+        if distance == 0:
+            return Assessment(-1.0)
         if distance <= _SMALL_STEP:
             bar = max(bar, shares @ self._parent_losses(parameters.tobytes())[labels])
         quality = 1 - shares @ self._class_losses(values, labels) / bar
@@ -68,6 +75,8 @@ class AveragingStrategy:
     def _restore(self, parameters: Floats, memory: bytes) -> optax.OptState:
         """As in the paper, a worker keeps its optimiser's state from round to round."""
         leaves, structure = jax.tree.flatten(jax.eval_shape(self._optimiser.init, parameters))
+        if not leaves:
+            return self._optimiser.init(parameters)
         layout = np.dtype([("", leaf.dtype, leaf.shape) for leaf in leaves])
         record = np.frombuffer(memory or bytes(layout.itemsize), layout)[0]
         return jax.tree.unflatten(structure, record)

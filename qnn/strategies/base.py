@@ -20,6 +20,10 @@ class Assessment(NamedTuple):
 class Strategy(Protocol):
     """`held` marks the classes that the last accepted updates had, and none at the start."""
 
+    def get_origin(self, parameters: Floats) -> Floats:
+        """What a worker that did nothing would send."""
+        ...
+
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution: ...

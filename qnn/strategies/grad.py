@@ -1,6 +1,7 @@
 """Workers send the gradient of one batch. Validators compare it with the one they expect."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -10,34 +11,64 @@ from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
 
+# Late in training one misread sample would dominate a gradient, and could be rebuilt from it (see
+# `qnn.inversion`). So no sample pulls harder than one with this error, and noise covers the rest.
+ERROR_MAX = 0.1
+
+_NORM_MULTIPLE_MAX = 10  # of the expected norm; honest updates stay under 3
+_BENEFIT_OF_DOUBT = 0.25
+
 
 class GradientStrategy:
     def __init__(self, spec: Spec, model: Model, shard: Samples, reference: Samples) -> None:
-        self._batch_size = spec.batch_size
+        self._spec = spec
         self._model = model
         self._shard = shard
         self._by_class = [reference.take(reference.labels == c) for c in range(model.class_count)]
+        # Seeded by the private shard, the noise is repeatable for its owner and secret to others.
+        self._secret = int.from_bytes(shard.digest())
         # Workers share classes, so one round's assessments share most of their work.
         self._class_gradient = functools.lru_cache(2 * model.class_count)(self._compute_gradient)
+
+    def get_origin(self, parameters: Floats) -> Floats:
+        return np.zeros_like(parameters)
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
-        size = len(self._shard.labels)
-        batch = self._shard.take(random.choice(size, min(size, self._batch_size), replace=False))
-        counts = np.bincount(batch.labels, minlength=self._model.class_count)
-        loss, gradient = self._model.loss_and_gradient(parameters, *batch, _mask(held, counts))
-        return Contribution(gradient, counts, loss)
+        random = np.random.default_rng([self._secret, random.integers(2**63)])
+        count, size = len(self._shard.labels), self._spec.batch_size
+        batch = self._shard.take(random.choice(count, min(count, size), replace=False))
+        loss, gradient = self._model.loss_and_gradient(parameters, *batch, get_mask(held))
+        blurred = gradient[self._model.network.angle_count :]
+        blurred += random.normal(0, self._spec.blur / len(batch.labels), len(blurred))
+        return Contribution(gradient, np.bincount(batch.labels, minlength=len(held)), loss)
 
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array
     ) -> Assessment:
-        key = parameters.tobytes(), _mask(held, label_counts).tobytes()
+        """The cosine with the gradient of reference samples in the same mix of classes."""
+        expected = self._get_expected(parameters, held, label_counts)
+        signal, length = norm(expected), norm(values)
+        noise = self._get_noise(len(values), label_counts)
+        expected_norm = math.hypot(signal, noise)
+        if not 0 < length <= _NORM_MULTIPLE_MAX * expected_norm:
+            return Assessment(-1.0, expected_norm)
+        cosine = dot(expected, values) / (signal * length) if signal else 0.0
+        # A model that fits these classes leaves little to expect, and honest cosines fall to zero.
+        doubt = (noise / expected_norm) ** 2
+        return Assessment(min(1.0, cosine + _BENEFIT_OF_DOUBT * doubt), expected_norm)
+
+    def _get_noise(self, size: int, label_counts: Array) -> float:
+        """The length of what chance alone puts in an honest update."""
+        return max(self._spec.blur, 1) * math.sqrt(size) / int(label_counts.sum())
+
+    def _get_expected(self, parameters: Floats, held: Mask, label_counts: Array) -> Array:
+        key = parameters.tobytes(), get_mask(held).tobytes()
         expected = np.zeros(len(parameters))
         for label in np.flatnonzero(label_counts):
             expected += label_counts[label] / label_counts.sum() * self._class_gradient(label, *key)
-        lengths = norm(expected) * norm(values)
-        return Assessment(dot(expected, values) / lengths if lengths else 0.0, norm(expected))
+        return expected
 
     def _compute_gradient(self, label: int, parameters: bytes, mask: bytes) -> Floats:
         return self._model.loss_and_gradient(
@@ -45,6 +76,6 @@ class GradientStrategy:
         )[1]
 
 
-def _mask(held: Mask, label_counts: Array) -> Mask:
+def get_mask(held: Mask) -> Mask:
     """A class that nobody trains is left out of the loss, or the model would unlearn it."""
-    return held | (label_counts > 0) if held.any() else ~held
+    return held if held.any() else ~held

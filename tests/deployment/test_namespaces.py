@@ -103,5 +103,5 @@ def test_delay_and_loss(lan, tmp_path):
     assert round_trip_s >= 0.038  # the delay is really there
     assert_chains_agree(cluster)
     with StoredChain(cluster.homes[NAMES[0]]) as stored:
-        seconds = stored.store.get_committed_at(40) - stored.store.get_committed_at(1)
+        seconds = stored.store.get_timing(40).committed_at - stored.store.get_timing(1).committed_at
     print(f"{39 / seconds:.1f} blocks a second, at a round trip of {round_trip_s * 1000:.0f} ms")

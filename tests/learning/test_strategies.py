@@ -2,11 +2,11 @@ import jax
 import numpy as np
 import optax
 import pytest
+from qnn.quantum import initial_parameters, read_out
 
 from launcher.blueprint import deal_shards, load_data, make_spec
 from launcher.task import resolve
 from qnn.classifier import Classifier
-from qnn.quantum import initial_parameters, read_out
 
 DATA = load_data(resolve({}))
 SHARD = deal_shards(resolve({}), DATA)[0]

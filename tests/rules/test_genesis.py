@@ -41,7 +41,7 @@ def test_quorums_share_an_honest_member_and_need_no_liar(count):
         (with_first_member(stake=599), "stake of 600"),
         (replace(GENESIS, byzantine=3), "at least 10 members"),
         (replace(GENESIS, format=2), "upgrade"),
-        (replace(GENESIS, parameters=bytes(8)), "do not cover"),
+        (replace(GENESIS, parameters=bytes(7)), "whole float32"),
     ],
 )
 def test_unsound_genesis_is_refused(genesis, complaint):

@@ -1,5 +1,6 @@
 import pytest
 
+from ledger.blocks import Business
 from ledger.errors import RuleError
 from ledger.records import Approval
 from node.sim.toy import get_member
@@ -14,10 +15,10 @@ def approve(chain, change, count):
 
 
 def test_the_quorum_follows_from_the_next_height():
-    grown = blocks.execute(CHAIN, transactions=approve(CHAIN, Approval(0, NEWCOMER), 6)).chain
+    grown = blocks.execute(CHAIN, business=Business(approve(CHAIN, Approval(0, NEWCOMER), 6))).chain
     assert (len(grown.members), grown.faulty_max, grown.quorum) == (10, 3, 7)
     shrunk = blocks.execute(
-        grown, transactions=approve(grown, Approval(1, None, "miner-0"), 7)
+        grown, business=Business(approve(grown, Approval(1, None, "miner-0"), 7))
     ).chain
     assert "miner-0" not in shrunk.election.proposers
     assert shrunk.quorum == 6
@@ -25,9 +26,9 @@ def test_the_quorum_follows_from_the_next_height():
 
 def test_approvals_cannot_be_replayed():
     approvals = approve(CHAIN, Approval(0, None, "worker-6"), 6)
-    after = blocks.execute(CHAIN, transactions=approvals).chain
+    after = blocks.execute(CHAIN, business=Business(approvals)).chain
     with pytest.raises(RuleError, match="another set of members"):
-        blocks.execute(after, transactions=approvals)
+        blocks.execute(after, business=Business(approvals))
 
 
 @pytest.mark.parametrize(
@@ -45,4 +46,4 @@ def test_approvals_cannot_be_replayed():
 )
 def test_unlawful_changes(approvals, complaint):
     with pytest.raises(RuleError, match=complaint):
-        blocks.execute(CHAIN, transactions=approvals)
+        blocks.execute(CHAIN, business=Business(approvals))

@@ -211,9 +211,7 @@ def test_without_a_quorum_the_chain_pauses_says_why_and_resumes():
     world.kill(*WORKERS[:4])
     world.run_for(120)
     assert world.chain.state.height == 3
-    assert explain_wait(world.processes["miner-0"].core) == (
-        "for a quorum of 6",
-        tuple(WORKERS[:4]),
-    )
+    waiting = explain_wait(world.processes["miner-0"].core)
+    assert (waiting.reason, waiting.names) == ("for a quorum of 6", tuple(WORKERS[:4]))
     world.start("worker-2")
     assert advance(world, 3) < 3

@@ -6,12 +6,12 @@ import pytest
 
 from ledger import state
 from ledger.consensus import Consensus
+from node.attacks.liars import LIARS, Flooder
 from node.core.context import Context
 from node.core.height import Height
 from node.core.wire import Gossip
 from node.sim import storm
 from node.sim.checker import BrokenPromise
-from node.sim.liars import LIARS, Flooder
 from node.sim.storm import run_storm
 from tests.support.stories import advance, running
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ledger.blocks import Contents, mine
+from ledger.blocks import NO_BUSINESS, Contents, mine
 from ledger.codec import pack_vector
 from ledger.records import Commit, Mark, Update, Verdict, Vote
 from ledger.signing import Signer
@@ -37,9 +37,9 @@ def verdicts(chain, updates, score=lambda index, worker: 900, norm=None):
     ]
 
 
-def execute(chain, updates=None, transactions=(), **marking):
+def execute(chain, updates=None, business=NO_BUSINESS, **marking):
     updates = [update(chain, worker) for worker in chain.workers] if updates is None else updates
-    contents = Contents(updates, verdicts(chain, updates, **marking), transactions)
+    contents = Contents(updates, verdicts(chain, updates, **marking), business)
     return mine(chain, signer(chain, chain.get_proposer(0)), 0, contents)
 
 

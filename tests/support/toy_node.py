@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import launcher  # noqa: F401  (limits NumPy to one thread)
+from node.core.limits import Limits
 from node.errors import NodeError
 from node.home import Home
 from node.main import start_logging
@@ -25,9 +26,10 @@ def main(home):
                 time.sleep(0.01)
             return super().train(job)
 
+    genesis = home.read_genesis()
     start_logging(home, to_terminal=False)
     with ExitStack() as resources:
-        runtime = Runtime(home, home.read_genesis(), resources)
+        runtime = Runtime(home, genesis, Limits(genesis), resources)
         runtime.follow_supervisor()
         runtime.run(lambda: Learner(home.read_settings().name))
 

@@ -2,18 +2,24 @@
 
 import random
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from ledger.blocks import Contents, mine
 from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
 from ledger.consensus import STEPS
-from ledger.records import Header, Proposal, Update, Verdict, Vote
+from ledger.records import Header, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import read
 from node.core.height import Gossiped
 from node.core.machine import Core
 from node.core.wire import Blocks, Gossip, Message, Status
+
+
+class Liar(Protocol):
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        """What `peer` gets instead of the honest `message`."""
+        ...
 
 
 def _get_own_record(core: Core, message: Message) -> Any:
@@ -24,6 +30,13 @@ def _get_own_record(core: Core, message: Message) -> Any:
 
 def _gossip(core: Core, record: Gossiped) -> Gossip:
     return Gossip(core.context.signer.sign(record).signed)
+
+
+def _propose(core: Core, proposal: Proposal, header: Signed) -> list[Message]:
+    """Another block in place of the honest one, with this member's votes for it."""
+    votes = [Vote(proposal.height, proposal.round, step, header.digest()) for step in STEPS]
+    swapped = replace(proposal, header=header, prevotes=())
+    return [_gossip(core, swapped), *(_gossip(core, vote) for vote in votes)]
 
 
 @dataclass
@@ -46,14 +59,10 @@ class Equivocator(_Seeded):
                 marks = tuple(replace(mark, score=-mark.score) for mark in record.marks)
                 return [_gossip(core, replace(record, marks=marks))]
             case Proposal():
-                collection = core.height.collection
-                updates = [update for _, update in sorted(collection.updates.items())]
-                verdicts = [verdict for _, verdict in sorted(collection.verdicts.items())]
-                contents = Contents(updates, verdicts[1:])
+                updates, verdicts = core.height.collection.get_contents()
+                contents = Contents(updates, verdicts[1:], core.docket.get_ready())
                 twin = mine(chain, core.context.signer, record.round, contents)
-                votes = [Vote(record.height, record.round, step, twin.hash) for step in STEPS]
-                proposal = replace(record, header=twin.block.header, prevotes=())
-                return [_gossip(core, proposal), *(_gossip(core, vote) for vote in votes)]
+                return _propose(core, record, twin.block.header)
         return [_gossip(core, replace(record, block=None if record.block else sha256()))]
 
 
@@ -74,9 +83,24 @@ class Forger(_Seeded):
         forged = core.context.signer.sign(
             greedy if record.height % 2 else replace(header, model_hash=sha256())
         )
-        votes = [Vote(record.height, record.round, step, forged.digest) for step in STEPS]
-        proposal = replace(record, header=forged.signed, prevotes=())
-        return [_gossip(core, proposal), *(_gossip(core, vote) for vote in votes)]
+        return _propose(core, record, forged.signed)
+
+
+class Censor(_Seeded):
+    """Mines valid blocks that hold as few updates as will do."""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        record, chain = _get_own_record(core, message), core.chain
+        if (
+            not isinstance(record, Proposal)
+            or record.height != chain.next_height
+            or record.prevotes
+        ):
+            return [message]
+        updates, verdicts = core.height.collection.get_contents()
+        contents = Contents(updates[: chain.updates_min], verdicts, core.docket.get_ready())
+        censored = mine(chain, core.context.signer, record.round, contents)
+        return [_gossip(core, replace(record, header=censored.block.header))]
 
 
 class Withholder(_Seeded):
@@ -112,4 +136,4 @@ class Flooder(_Seeded):
         return [message, _gossip(core, vote)]
 
 
-LIARS = (Equivocator, Forger, Withholder, Replayer, Flooder)
+LIARS = (Equivocator, Forger, Censor, Withholder, Replayer, Flooder)

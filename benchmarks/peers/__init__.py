@@ -1,0 +1,1 @@
+"""The same work, done with the tools that BQFL competes with."""

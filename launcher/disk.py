@@ -1,0 +1,36 @@
+"""How much disk a chain will need, so that a run can say so before it starts."""
+
+import shutil
+from pathlib import Path
+
+from launcher.errors import UserError
+from ledger.genesis import Keep
+from ledger.state import Chain
+
+_WORKING_BLOCKS = 4  # the lock's copy of a block, the state, and SQLite's log of both
+_HOME_BYTES = 8 << 20
+
+
+def estimate_home_bytes(chain: Chain) -> int:
+    """For the rounds that remain."""
+    workers, genesis = len(chain.workers), chain.genesis
+    vectors = 2 * workers if isinstance(genesis.task.aggregation, Keep) else workers + 1
+    records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
+    block_bytes = vectors * len(genesis.parameters) + records_bytes
+    return _HOME_BYTES + block_bytes * (genesis.task.rounds - chain.state.round + _WORKING_BLOCKS)
+
+
+def describe_bytes(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def check_disk(path: Path, chain: Chain) -> str:
+    """For a run with all its homes under `path`. Returns a line that states the need."""
+    need = estimate_home_bytes(chain) * len(chain.admitted)
+    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if need > (free := shutil.disk_usage(existing).free):
+        raise UserError(
+            f"the chains will need {describe_bytes(need)}, and {existing} has "
+            f"{describe_bytes(free)} free; lower --rounds, or put --out on another disk"
+        )
+    return f"the chains will need about {describe_bytes(need)} of disk"

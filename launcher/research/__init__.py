@@ -1,0 +1,1 @@
+"""Experiments and reports: running many tasks, reading their chains, and drawing the figures."""

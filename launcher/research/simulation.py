@@ -1,0 +1,70 @@
+"""Runs a task on the production core in virtual time. It gives a chain, and no timings."""
+
+from collections.abc import Collection
+
+from launcher.blueprint import Applicant, Blueprint
+from launcher.task import get_attacks, get_roles
+from ledger.codec import Hash
+from ledger.records import Mark
+from node.assembly import assemble, get_limits
+from node.core.events import Orders
+from node.core.jobs import Learner, Score, Train, Trained
+from node.sim.toy import get_identity
+from node.sim.world import World
+
+_IDLE_BLOCKS_MAX = 20
+_VIRTUAL_S_PER_ROUND_MAX = 60
+
+
+class _SharedScoring:
+    """Honest validators all give an update the same mark, so it is computed once."""
+
+    def __init__(self, learner: Learner, scorer: Learner, marks: dict[Hash, Mark]) -> None:
+        self._learner, self._scorer, self._marks = learner, scorer, marks
+
+    def train(self, job: Train) -> Trained:
+        return self._learner.train(job)
+
+    def score(self, job: Score) -> Mark:
+        if job.digest not in self._marks:
+            self._marks[job.digest] = self._scorer.score(job)
+        return self._marks[job.digest]
+
+
+def simulate(blueprint: Blueprint, absent: Collection[str] = ()) -> World:
+    """Ends with the last round, or when the chain has stopped training."""
+    roles, attacks, shards = (
+        get_roles(blueprint.task),
+        get_attacks(blueprint.task),
+        blueprint.deal_shards(),
+    )
+    identities = {name: get_identity(name) for name in roles}
+    genesis = blueprint.make_genesis(
+        Applicant(name, roles[name], keys.signing_key, keys.link_key)
+        for name, keys in identities.items()
+    )
+    world = World(genesis, limits=get_limits(genesis))
+    world.weather.delay_s = (0.001, 0.001)  # so that messages arrive in batches, which is faster
+    world.checker.liars.update(attacks)
+    marks: dict[Hash, Mark] = {}
+    scorer = assemble(genesis, "", None, blueprint.reference, None).load_learner(
+        blueprint.classifier
+    )
+    for name in [name for name in roles if name not in absent]:
+        attack = attacks.get(name)
+        make_core, load_learner = assemble(
+            genesis, name, shards.get(name), blueprint.reference, attack
+        )
+        learner: Learner = load_learner(blueprint.classifier)
+        if not attack or attack.kind != "vote-flip":
+            learner = _SharedScoring(learner, scorer, marks)
+        world.add(name, identities[name], learner)
+        process = world.processes[name]
+        process.make_core, process.orders = make_core, Orders(wait_for_all=not absent)
+        process.training_s = process.scoring_s = 0
+    world.start()
+    world.run_until(
+        lambda: world.chain.is_finished or world.chain.state.idle_blocks >= _IDLE_BLOCKS_MAX,
+        limit_s=600 + _VIRTUAL_S_PER_ROUND_MAX * genesis.task.rounds,
+    )
+    return world

@@ -1,0 +1,1 @@
+"""Hostile behaviour, for study. It wraps honest code, which knows nothing of it."""

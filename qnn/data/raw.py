@@ -1,0 +1,109 @@
+"""Samples as a user's file gives them, and how they are made to fit a task."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from qnn.arrays import Array
+from qnn.data.samples import Samples
+from qnn.errors import LearningError
+
+CLASSES_MAX = 1000
+_CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test
+
+
+class Raw(NamedTuple):
+    path: Path
+    inputs: Array  # float [row, feature] for a table; uint8 [image, height, width]
+    labels: Sequence[str] | None
+    columns: tuple[str, ...] = ()  # none if the file does not name its features
+    locate: Callable[[int], str] = lambda index: f"row {index + 1}"
+
+
+def spell(name: object) -> str:
+    """One spelling for names that differ only in spaces, or as 1 differs from 1.0."""
+    text = " ".join(str(name.decode() if isinstance(name, bytes) else name).split())
+    whole, _, fraction = text.partition(".")
+    return whole if whole.lstrip("-").isdecimal() and not fraction.strip("0") else text
+
+
+def fold(name: str) -> str:
+    return spell(name).casefold()
+
+
+def find_classes(raw: Raw) -> tuple[str, ...]:
+    labels = _get_labels(raw)
+    spellings: dict[str, str] = {}
+    for label, _ in Counter(labels).most_common():
+        spellings.setdefault(fold(label), label)
+    if not 2 <= len(spellings) <= CLASSES_MAX:
+        raise LearningError(
+            f"{raw.path} has {len(spellings)} different labels, and a task takes 2 to "
+            f"{CLASSES_MAX}; check that the labels are the right column (--label)"
+        )
+    folded = [fold(label) for label in labels]
+    for key, count in Counter(folded).items():
+        if count < _CLASS_SAMPLES_MIN:
+            raise LearningError(
+                f"{raw.path}, {raw.locate(folded.index(key))}: class {spellings[key]!r} has only "
+                f"{count} of the {_CLASS_SAMPLES_MIN} samples it needs; correct it or add more"
+            )
+    in_order = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else 99, key))
+    return tuple(spellings[key] for key in in_order)
+
+
+def to_samples(raw: Raw, classes: Sequence[str]) -> Samples:
+    indices = {fold(name): index for index, name in enumerate(classes)}
+    labels = _get_labels(raw)
+    known = {label: indices.get(fold(label)) for label in set(labels)}
+    for row, label in enumerate(labels):
+        if known[label] is None:
+            raise LearningError(
+                f"{raw.path}, {raw.locate(row)}: {label!r} is not one of the task's classes "
+                f"({', '.join(classes)}); correct it or remove it"
+            )
+    return Samples(raw.inputs, np.array([known[label] for label in labels], np.int32))
+
+
+def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
+    """Gives the inputs the task's shape: columns in its order, or images at its size."""
+    inputs = raw.inputs
+    if columns and raw.columns:
+        position = {fold(name): index for index, name in enumerate(raw.columns)}
+        if missing := [name for name in columns if fold(name) not in position]:
+            raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
+        inputs = inputs[:, [position[fold(name)] for name in columns]]
+    elif len(shape) == 2 and inputs.ndim == 3:
+        inputs = np.array([resize(Image.fromarray(image), shape) for image in inputs])
+    elif len(shape) == 2 and inputs.shape[1] == shape[0] * shape[1]:
+        inputs = to_pixels(inputs.reshape(-1, *shape), raw.path)
+    if inputs.shape[1:] != shape:
+        found, expected = (" x ".join(map(str, s)) for s in (inputs.shape[1:], shape))
+        raise LearningError(
+            f"{raw.path} has {found} values a sample, and the task takes {expected}"
+        )
+    return raw._replace(inputs=inputs, columns=tuple(columns))
+
+
+def resize(image: Image.Image, shape: tuple[int, ...]) -> Array:
+    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+
+
+def to_pixels(values: Array, path: Path) -> Array:
+    if values.dtype == np.uint8:
+        return values
+    if values.min() < 0 or values.max() > 255:
+        raise LearningError(f"{path} has pixels outside 0 to 255; scale them to that, or to 0 to 1")
+    return np.asarray(np.round(values * (255.0 if values.max() <= 1 else 1.0)), np.uint8)
+
+
+def _get_labels(raw: Raw) -> Sequence[str]:
+    if raw.labels is None:
+        raise LearningError(
+            f"{raw.path} has no labels; for a table, name their column with --label"
+        )
+    return raw.labels

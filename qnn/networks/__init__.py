@@ -1,0 +1,1 @@
+"""The classifiers. Each maps one flat vector of parameters, and a batch of inputs, to logits."""

@@ -1,0 +1,14 @@
+from typing import Protocol
+
+import jax
+
+from qnn.arrays import Floats
+
+
+class Network(Protocol):
+    angle_count: int  # the first parameters are a circuit's angles
+    chunk_size: int  # samples in flight at once, so that memory does not grow with a batch
+
+    def initialise(self, seed: int) -> Floats: ...
+
+    def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array: ...

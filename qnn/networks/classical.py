@@ -1,0 +1,74 @@
+"""Classical networks to compare with: the paper's CNN, and one about the size of a circuit."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qnn.arrays import Floats
+
+Shape = tuple[int, ...]
+
+
+class _Layers:
+    """A kernel of each shape, followed by a bias for each of its outputs."""
+
+    angle_count = 0
+
+    def __init__(self, *kernels: Shape) -> None:
+        self._kernels = kernels
+
+    def initialise(self, seed: int) -> Floats:
+        random, parts = np.random.default_rng(seed), []
+        for shape in self._kernels:
+            spread = math.sqrt(2 / math.prod(shape[:-1]))
+            parts += [random.normal(0, spread, math.prod(shape)), np.zeros(shape[-1])]
+        return np.concatenate(parts).astype(np.float32)
+
+    def _unpack(self, parameters: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+        sizes = [size for shape in self._kernels for size in (math.prod(shape), shape[-1])]
+        parts = jax.lax.split(parameters, sizes)
+        return [(parts[2 * i].reshape(s), parts[2 * i + 1]) for i, s in enumerate(self._kernels)]
+
+
+class PerceptronNetwork(_Layers):
+    chunk_size = 64
+
+    def __init__(self, input_size: int, hidden_units: int, class_count: int) -> None:
+        super().__init__((input_size, hidden_units), (hidden_units, class_count))
+
+    def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
+        (first, first_bias), (second, second_bias) = self._unpack(parameters)
+        scaled = inputs * math.sqrt(inputs.shape[1])  # a unit vector, to values of unit size
+        return jnp.dot(jnp.tanh(scaled @ first + first_bias), second) + second_bias
+
+
+class ConvolutionalNetwork(_Layers):
+    """On 28 x 28 images it has the paper's 1,663,370 parameters, ten outputs included."""
+
+    chunk_size = 64
+
+    def __init__(self, height: int, width: int, class_count: int) -> None:
+        flat = (height // 4) * (width // 4) * 64
+        super().__init__((5, 5, 1, 32), (5, 5, 32, 64), (flat, 512), (512, max(10, class_count)))
+        self._class_count = class_count
+
+    def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
+        *convolutions, (dense, dense_bias), (last, last_bias) = self._unpack(parameters)
+        maps = inputs[..., None]
+        for kernel, bias in convolutions:
+            layout = "NHWC", "HWIO", "NHWC"
+            maps = jax.lax.conv_general_dilated(
+                maps, kernel, (1, 1), "SAME", dimension_numbers=layout
+            )
+            maps = jax.nn.relu(_pool(maps) + bias)
+        hidden = jax.nn.relu(maps.reshape(len(maps), -1) @ dense + dense_bias)
+        return (jnp.dot(hidden, last) + last_bias)[:, : self._class_count]
+
+
+def _pool(maps: jax.Array) -> jax.Array:
+    """The maximum of each 2 x 2 patch. A reshape differentiates faster than a window."""
+    count, height, width, channels = maps.shape
+    even = maps[:, : height // 2 * 2, : width // 2 * 2]
+    return even.reshape(count, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))

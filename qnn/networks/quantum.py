@@ -1,0 +1,82 @@
+"""The quantum classifier. Its parameters are the circuit's angles, then the trained observable."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qnn import engine
+from qnn.arrays import Floats
+from qnn.circuits import CircuitFunction, load_function
+from qnn.fusion import fix, fuse
+from qnn.spec import Fixed, Quantum
+
+Z_GAIN = 10.0
+OBSERVABLE_GAIN = 0.78
+_CHUNK_AMPLITUDES = 2**14  # keeps a chunk's state in the core's cache
+
+
+class QuantumNetwork:
+    def __init__(self, spec: Quantum, class_count: int, code: bytes | None = None) -> None:
+        """`code` is the user's own file, which runs only if its gates cannot be fused."""
+        self.spec = spec
+        self.angle_count = spec.circuit.angle_count
+        self.size = self.angle_count + spec.get_observable_size(class_count)
+        self.chunk_size = max(16, _CHUNK_AMPLITUDES >> spec.circuit.qubits)
+        self._class_count = class_count
+        self._code = code
+        self._simulate = self._make_simulation()
+
+    def initialise(self, seed: int) -> Floats:
+        angles = np.random.default_rng(seed).normal(size=self.angle_count)
+        return np.pad(angles, (0, self.size - self.angle_count)).astype(np.float32)
+
+    def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
+        return self.to_logits(self.measure(parameters, self.get_outcomes(parameters, inputs)))
+
+    def get_outcomes(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
+        """The chance of each outcome, as [sample, basis state]."""
+        angles = parameters[: self.angle_count]
+        angles = jax.lax.stop_gradient(angles) if self.spec.is_frozen else angles
+        return self._simulate(angles, inputs)
+
+    def measure(self, parameters: jax.Array, outcomes: jax.Array) -> jax.Array:
+        """One expectation value for each class. These are linear in the state, so they mix."""
+        qubits, classes = self.spec.circuit.qubits, self._class_count
+        match self.spec.readout:
+            case "z":
+                bits = np.arange(2**qubits)[:, None] >> (qubits - 1 - np.arange(classes)) & 1
+                return jnp.dot(outcomes, Z_GAIN * (1 - 2 * bits).astype(np.float32))
+            case "sample":
+                return outcomes[:, :classes]
+            case "trained":
+                table = parameters[self.angle_count :].reshape(-1, classes)
+                return jnp.dot(OBSERVABLE_GAIN * (2**qubits * outcomes - 1), table[:-1]) + table[-1]
+
+    def to_logits(self, values: jax.Array) -> jax.Array:
+        return jnp.log(values + 1e-12) if self.spec.readout == "sample" else values
+
+    def get_gates(self, parameters: Floats) -> list[Fixed]:
+        """The circuit as trained."""
+        angles, circuit = parameters[: self.angle_count].tolist(), self.spec.circuit
+        if circuit.gates:
+            return [fix(gate, angles) for gate in circuit.gates]
+        from qnn.tracing import fix_gates
+
+        function, layers = self._load_source()
+        return fix_gates(function, angles, circuit.qubits, layers)
+
+    def _make_simulation(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        if self.spec.circuit.gates:
+            program = fuse(self.spec.circuit)
+            return lambda angles, inputs: engine.probabilities(program, angles, inputs).T
+        from qnn.tracing import make_simulation
+
+        function, layers = self._load_source()
+        return make_simulation(function, self.spec.circuit.qubits, layers)
+
+    def _load_source(self) -> tuple[CircuitFunction, int]:
+        source = self.spec.source
+        assert source and self._code
+        return load_function(self._code, source.function, "circuit.py"), source.layers
