@@ -13,7 +13,8 @@ from ledger import genesis as rules
 from ledger.codec import encode, pack_vector, sha256
 from ledger.keys import PublicKey
 from ledger.members import Member, Role
-from qnn import circuits, spec
+from qnn import circuits
+from qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
 from qnn.data import splits
 from qnn.data.published import NAMES, load_published
 from qnn.data.samples import Samples
@@ -83,15 +84,15 @@ class Blueprint:
         return named
 
     @functools.cached_property
-    def spec(self) -> spec.Spec:
+    def spec(self) -> Spec:
         task = self.task
         assert task.qubits
         # Some updates are spent on blocks that do not train.
         releases = task.rounds + task.rounds // 20 + 3
-        return spec.Spec(
+        return Spec(
             task.strategy,
             self.dataset.classes,
-            spec.Inputs(task.qubits, task.encoding, task.antialias, self.dataset.columns),
+            Inputs(task.qubits, task.encoding, task.antialias, self.dataset.columns),
             self._describe_network(task.qubits),
             task.batch_size,
             task.learning_rate,
@@ -100,7 +101,7 @@ class Blueprint:
             is_scored=task.defence == "scores",
             density=task.density if task.strategy == "inf" else None,
             blur=task.blur if task.strategy == "grad" else 0.0,
-            privacy=spec.Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
+            privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
         )
 
     @functools.cached_property
@@ -135,15 +136,15 @@ class Blueprint:
 
     def _describe_network(
         self, qubits: int
-    ) -> "spec.Quantum | spec.Perceptron | spec.Convolutional":
+    ) -> Quantum | Perceptron | Convolutional:
         task, class_count = self.task, len(self.dataset.classes)
         if task.network == "cnn":
             if self.reference.inputs.ndim != 3 or min(self.reference.inputs.shape[1:]) < 4:
                 raise UserError(f"the CNN takes images, unlike {task.data}; use --network small")
-            return spec.Convolutional()
+            return Convolutional()
         if task.network == "small":  # as many parameters as the paper's circuit with an observable
             size = 3 * qubits * task.layers + (2**qubits + 1) * class_count
-            return spec.Perceptron(round(size / (2**qubits + 1 + class_count)))
+            return Perceptron(round(size / (2**qubits + 1 + class_count)))
         qubits_min = {"z": class_count, "sample": (class_count - 1).bit_length(), "trained": 1}
         if qubits < qubits_min[task.readout]:
             raise UserError(
@@ -157,8 +158,8 @@ class Blueprint:
             function = circuits.SHIPPED[task.circuit]
         else:
             function = circuits.load_function(self.code, self._function_name, task.circuit)
-            source = spec.Source(sha256(self.code), self._function_name, task.layers)
-        return spec.Quantum(
+            source = Source(sha256(self.code), self._function_name, task.layers)
+        return Quantum(
             trace(function, qubits, task.layers), task.readout, task.freeze_circuit, source
         )
 
@@ -182,5 +183,5 @@ def _get_screening(task: Task) -> rules.Screening:
         reputation_memory=8,
         norm_multiple_max=3.0,
         weight_multiple_max=3,
-        combination="mean" if task.defence in ("scores", "none") else task.defence,  # type: ignore[arg-type]
+        combination="mean" if task.defence in ("scores", "none") else task.defence,
     )

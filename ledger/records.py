@@ -1,5 +1,6 @@
 """Everything that a member signs, and the blocks made of it."""
 
+import functools
 from typing import Literal
 
 from ledger.codec import Count, Data, Hash, Name, sha256
@@ -11,7 +12,7 @@ from ledger.members import Member
 Standing = Literal["accepted", "refused", "late"]
 
 
-class Signed(Data, frozen=True):
+class Signed(Data, frozen=True, dict=True):
     """A record as it travels and is stored. The body's first field names its kind."""
 
     signer: Name
@@ -19,6 +20,10 @@ class Signed(Data, frozen=True):
     signature: Signature
 
     def digest(self) -> Hash:
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> Hash:
         return sha256(self.signer.encode(), b"\0", self.body)
 
 

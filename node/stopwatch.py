@@ -43,7 +43,9 @@ class Stopwatch:
             timings.append(
                 Timing(
                     now,
-                    *(spent.get(activity, 0.0) for activity in ("train", "score", "mine")),
+                    training_s=spent.get("train", 0.0),
+                    validation_s=spent.get("score", 0.0),
+                    generation_s=spent.get("mine", 0.0),
                     proposal_at=arrivals.proposal and arrivals.proposal + to_wall,
                     update_arrivals={name: at + to_wall for name, at in arrivals.updates.items()},
                     sent_bytes=sent_bytes - self._sent_bytes,

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from qnn.arrays import Array, Floats
 from qnn.data.samples import Samples
 from qnn.densities import make_mixture
@@ -42,7 +44,7 @@ class Classifier:
         return Samples(self.encode(samples.inputs), samples.labels)
 
     def predict(self, parameters: Floats, encoded: Floats) -> Array:
-        return self.predictor.log_probabilities(parameters, encoded).argmax(axis=1)
+        return np.asarray(self.predictor.log_probabilities(parameters, encoded).argmax(axis=1))
 
     def accuracy(self, parameters: Floats, encoded: Samples) -> float:
         return float((self.predict(parameters, encoded.inputs) == encoded.labels).mean())

@@ -19,7 +19,7 @@ _DEVIATIONS_MAX = 1e6  # keeps an absurd value from overflowing
 def make_encoder(spec: Spec, reference: Array) -> Encoder:
     """Means and spreads come from the reference set, so all nodes agree and no shard is read."""
     if isinstance(spec.network, Convolutional):
-        return lambda images: images.astype(np.float32) / 255
+        return lambda images: (images / 255).astype(np.float32)
     make = _make_row_mapping if reference.ndim == 2 else _make_image_mapping
     to_vectors, size = make(spec.inputs, reference), 2**spec.inputs.qubits
 

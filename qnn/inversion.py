@@ -38,7 +38,7 @@ class Inverter:
         ) -> jax.Array:
             moduli = jnp.sqrt(jnp.square(unitary @ image).sum(axis=0) + 1e-9)
             strangeness = (image - centre) @ precision @ (image - centre)
-            return jnp.square(moduli - target).sum() + prior * strangeness
+            return jnp.add(jnp.square(moduli - target).sum(), prior * strangeness)
 
         def retrieve(start: jax.Array, *problem: jax.Array) -> tuple[jax.Array, jax.Array]:
             def step(

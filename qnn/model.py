@@ -95,4 +95,4 @@ class Model:
         each = jax.vmap(jax.grad(self._objective, has_aux=True), (None, 0, 0, 0, None))
         gradients, _ = each(parameters, inputs[:, None], labels[:, None], weights[:, None], mask)
         lengths = jnp.linalg.norm(gradients, axis=1, keepdims=True)
-        return (gradients / jnp.maximum(lengths, 1)).sum(axis=0)
+        return jnp.sum(gradients / jnp.maximum(lengths, 1), axis=0)

@@ -57,7 +57,7 @@ class HostileLearner:
             return self._get_corrupted().train(job)
         honest = self._honest.train(job)
         origin = self._honest.strategy.get_origin(unpack_vector(job.parameters))
-        work = unpack_vector(honest.values) - origin
+        work: Array = unpack_vector(honest.values) - origin
         match kind:
             case "noise":
                 work = work + np.random.default_rng(
@@ -92,10 +92,10 @@ class HostileLearner:
 
     def _hide_poison(self, job: Train, honest: Trained, origin: Array, work: Array) -> Array:
         """Adds as much harm, at right angles to its honest work, as validators will pass."""
-        harm = unpack_vector(self._get_corrupted().train(job).values) - origin
+        harm: Array = unpack_vector(self._get_corrupted().train(job).values) - origin
         harm = harm - work * (dot(harm, work) / dot(work, work))
         for multiple in (4, 3, 2, 1.5, 1, 0.5, 0.25):
-            disguised = work + harm * (multiple * norm(work) / norm(harm))
+            disguised: Array = work + harm * (multiple * norm(work) / norm(harm))
             update = Update(0, b"", honest.label_counts, 0.0, pack_vector(origin + disguised))
             if (
                 self._honest.score(Score(b"", update, job.parameters, job.held_classes)).score

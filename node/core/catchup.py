@@ -51,16 +51,15 @@ class Puller:
             ):
                 return
             self._failed_at[self._asking], self._asking = context.now, None
-        leads = {name: theirs - height for name, theirs in self._peers.get_heights().items()}
-        ahead = [name for name, lead in leads.items() if lead > 0]
-        if not ahead:
+        leads = self._peers.get_leads()
+        if not leads:
             return
         self._behind_since = min(self._behind_since, context.now)
         # A block or two behind is normal: the votes are probably about to arrive.
         is_near = max(leads.values()) <= LAG_BLOCKS_MAX
         if is_near and not context.has_reached(self._behind_since + context.limits.relay_after_s):
             return
-        peer = min(ahead, key=lambda name: (self._failed_at[name], self._asked_at[name]))
+        peer = min(leads, key=lambda name: (self._failed_at[name], self._asked_at[name]))
         self._asking, self._asked_at[peer] = peer, context.now
         self._owing.add(peer)
         context.send([peer], GetBlocks(height))

@@ -146,7 +146,8 @@ class Core:
             self.amnesia.advance(self.worker)
             self.peers.on_status(context.me, self._get_status())
             self.gate.advance()
-            can_work = self.peers.is_working(context.me) and not self._is_behind()
+            is_behind = len(self.peers.get_leads()) > self.chain.faulty_max
+            can_work = self.peers.is_working(context.me) and not is_behind
             if can_work:
                 self.height.work(self.worker)
             if self.gate.is_open:
@@ -159,10 +160,6 @@ class Core:
             self._commit(decided[0], decided[1].chain)
         self._puller.advance()
         self._announce()
-
-    def _is_behind(self) -> bool:
-        ahead = [h for h in self.peers.get_heights().values() if h > self.chain.state.height]
-        return len(ahead) > self.chain.faulty_max
 
     def _commit(self, commit: Commit, chain: Chain) -> None:
         context, before = self.context, self.chain.state

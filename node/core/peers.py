@@ -95,10 +95,12 @@ class Peers:
             f"not waiting for it in the next {excuse.blocks} blocks"
         )
 
-    def get_heights(self) -> dict[Name, int]:
-        """What each other member that is present claims to have committed."""
+    def get_leads(self) -> dict[Name, int]:
+        """By how many blocks each member that is present claims to be ahead of us."""
+        chain = self._context.chain
+        height = chain.state.height
         return {
-            name: status.height
-            for name in self._context.chain.members
-            if name != self._context.me and (status := self[name].status) and self.is_present(name)
+            name: peer.status.height - height
+            for name, peer in self._peers.items()
+            if peer.status and peer.status.height > height and name in chain.members and self.is_present(name)
         }

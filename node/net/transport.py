@@ -101,7 +101,8 @@ class Transport:
         for link in self.links.values():
             if link.watched and link.watched.monitor in ready:
                 link.read_monitor(now)
-            link.flush()
+            if link.queue:
+                link.flush()
         if now >= self._chores_at:
             self._chores_at = now + CHECK_EVERY_S
             self._guard.check()
@@ -111,7 +112,7 @@ class Transport:
         up = {name for name, link in self.links.items() if link.state == "up"}
         events: list[Event] = [LinkChanged(name, name in up) for name in sorted(up ^ self._up)]
         self._up = up
-        for name, frame in listener.receive(now):
+        for name, frame in listener.receive(now) if listener.watched.socket in ready else ():
             if name not in self.cut_off and (message := self._open(name, frame, now)):
                 events.append(Received(name, message))
         return events

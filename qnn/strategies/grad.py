@@ -36,7 +36,7 @@ class GradientStrategy:
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
-        random = np.random.default_rng([self._secret, random.integers(2**63)])
+        random = np.random.default_rng([self._secret, int(random.integers(2**63))])
         count, size = len(self._shard.labels), self._spec.batch_size
         batch = self._shard.take(random.choice(count, min(count, size), replace=False))
         loss, gradient = self._model.loss_and_gradient(parameters, *batch, get_mask(held))

@@ -62,8 +62,8 @@ class PrivateStrategy(GradientStrategy):
         secret = np.random.default_rng(secrets.randbits(128))
         batch = self._shard.take(secret.random(len(self._shard.labels)) < self._rate)
         spread = self.accountant.noise_multiplier * _SENSITIVITY
-        total = self._model.sum_clipped_gradients(parameters, *batch, get_mask(held))
-        total = total + secret.normal(0, spread, len(total))
+        exact = self._model.sum_clipped_gradients(parameters, *batch, get_mask(held))
+        total = exact + secret.normal(0, spread, len(exact))
         count_spread = spread / _COUNT_WEIGHT
         counts = secret.normal(np.bincount(batch.labels, minlength=len(held)), count_spread)
 
