@@ -9,7 +9,7 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 COPY . .
 RUN python -m pip install --no-cache-dir --no-deps . \
     && useradd --uid 1000 --create-home bqfl \
-    && install -d -o bqfl -g bqfl /cluster /cluster/node /cache \
+    && install -d -o bqfl -g bqfl /cluster /cluster/node /cluster/observer /cache \
     && for i in $(seq 0 99); do install -d -o bqfl -g bqfl /cluster/worker-$i /cluster/miner-$i; done
 
 USER 1000

@@ -27,19 +27,33 @@ services:
     environment:
       BQFL_DATA_DIR: /cache
       BQFL_DATA: "${BQFL_DATA:-}"
+      BQFL_LABEL: "${BQFL_LABEL:-}"
+      BQFL_CLASSES: "${BQFL_CLASSES:-}"
       BQFL_STRATEGY: "${BQFL_STRATEGY:-}"
+      BQFL_PRESET: "${BQFL_PRESET:-}"
       BQFL_ROUNDS: "${BQFL_ROUNDS:-}"
       BQFL_BYZANTINE: "${BQFL_BYZANTINE:-}"
+      BQFL_SPLIT: "${BQFL_SPLIT:-}"
       BQFL_CLASSES_PER_WORKER: "${BQFL_CLASSES_PER_WORKER:-}"
+      BQFL_ALPHA: "${BQFL_ALPHA:-}"
+      BQFL_NETWORK: "${BQFL_NETWORK:-}"
+      BQFL_CIRCUIT: "${BQFL_CIRCUIT:-}"
       BQFL_QUBITS: "${BQFL_QUBITS:-}"
       BQFL_LAYERS: "${BQFL_LAYERS:-}"
+      BQFL_FREEZE_CIRCUIT: "${BQFL_FREEZE_CIRCUIT:-}"
       BQFL_ENCODING: "${BQFL_ENCODING:-}"
       BQFL_ANTIALIAS: "${BQFL_ANTIALIAS:-}"
       BQFL_READOUT: "${BQFL_READOUT:-}"
+      BQFL_DENSITY: "${BQFL_DENSITY:-}"
       BQFL_BATCH_SIZE: "${BQFL_BATCH_SIZE:-}"
       BQFL_LEARNING_RATE: "${BQFL_LEARNING_RATE:-}"
       BQFL_LOCAL_EPOCHS: "${BQFL_LOCAL_EPOCHS:-}"
       BQFL_LOCAL_STEPS: "${BQFL_LOCAL_STEPS:-}"
+      BQFL_DEFENCE: "${BQFL_DEFENCE:-}"
+      BQFL_ATTACK: "${BQFL_ATTACK:-}"
+      BQFL_BLUR: "${BQFL_BLUR:-}"
+      BQFL_EPSILON: "${BQFL_EPSILON:-}"
+      BQFL_DELTA: "${BQFL_DELTA:-}"
       BQFL_SEED: "${BQFL_SEED:-}"
     volumes:
       - ./task:/task:ro
@@ -54,6 +68,7 @@ services:
       - worker-6:/cluster/worker-6
       - miner-0:/cluster/miner-0
       - miner-1:/cluster/miner-1
+      - observer:/cluster/observer
 
   worker-0:
     <<: *node
@@ -100,6 +115,11 @@ services:
     volumes: ["miner-1:/cluster/node"]
     ports: ["127.0.0.1:17408:7400"]
 
+  observer:
+    <<: *node
+    volumes: ["observer:/cluster/node"]
+    ports: ["127.0.0.1:8400:8400"]
+
 volumes:
   setup:
   cache:
@@ -112,3 +132,4 @@ volumes:
   worker-6:
   miner-0:
   miner-1:
+  observer:

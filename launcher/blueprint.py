@@ -1,6 +1,7 @@
 """Turns a task into data and a genesis. Nothing here writes to disk."""
 
 import functools
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,10 +15,10 @@ from ledger.codec import encode, pack_vector, sha256
 from ledger.keys import PublicKey
 from ledger.members import Member, Role
 from qnn import circuits
-from qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
 from qnn.data import splits
 from qnn.data.published import NAMES, load_published
 from qnn.data.samples import Samples
+from qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
 
 if TYPE_CHECKING:
     from qnn.classifier import Classifier
@@ -101,6 +102,7 @@ class Blueprint:
             is_scored=task.defence == "scores",
             density=task.density if task.strategy == "inf" else None,
             blur=task.blur if task.strategy == "grad" else 0.0,
+            tolerance=self._get_tolerance(task.qubits),
             privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
         )
 
@@ -134,9 +136,12 @@ class Blueprint:
         rules.check_genesis(genesis)
         return genesis
 
-    def _describe_network(
-        self, qubits: int
-    ) -> Quantum | Perceptron | Convolutional:
+    def _get_tolerance(self, qubits: int) -> float:
+        """A table's gradients have few directions, so a handful of samples can reverse them."""
+        is_table = self.reference.inputs.ndim == 2
+        return 6 * math.sqrt(2**qubits / len(self.reference.labels)) if is_table else 0.0
+
+    def _describe_network(self, qubits: int) -> Quantum | Perceptron | Convolutional:
         task, class_count = self.task, len(self.dataset.classes)
         if task.network == "cnn":
             if self.reference.inputs.ndim != 3 or min(self.reference.inputs.shape[1:]) < 4:
@@ -181,7 +186,7 @@ def _get_screening(task: Task) -> rules.Screening:
         score_min,
         reputation_min,
         reputation_memory=8,
-        norm_multiple_max=3.0,
+        norm_multiple_max=2.0,
         weight_multiple_max=3,
         combination="mean" if task.defence in ("scores", "none") else task.defence,
     )

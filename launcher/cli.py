@@ -7,11 +7,19 @@ import sys
 
 import click
 
-from launcher.commands import chain, init, member, node, parties, run, status, verify
-from launcher.errors import UserError
-from ledger.errors import RuleError
-from node.errors import NodeError
-from qnn.errors import LearningError
+from launcher.api import ERRORS
+from launcher.commands import (
+    chain,
+    init,
+    member,
+    model,
+    node,
+    parties,
+    research,
+    run,
+    status,
+    verify,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,6 +36,8 @@ def bqfl() -> None:
 for command in (
     *(run.run, init.init, node.node, node.rebuild),
     *(status.status, verify.verify, chain.chain),
+    *(model.predict, model.export, model.evaluate),
+    *(research.report, research.experiment),
     *(parties.card, parties.genesis, parties.invite, parties.join, member.member, member.transfer),
 ):
     bqfl.add_command(command)
@@ -52,7 +62,7 @@ def _run_command() -> int:
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "bqfl"
         problem = f"{error.format_message()} See `{path} --help`."
-    except (UserError, NodeError, LearningError, RuleError) as error:
+    except ERRORS as error:
         problem = str(error)
     except OSError as error:
         problem = f"{error.filename or 'the system says'}: {error.strerror or error}"

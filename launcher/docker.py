@@ -5,6 +5,9 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from launcher.hosts import HTTP
 from launcher.task import Task, get_roles
 
 PORT = 7400
@@ -12,7 +15,7 @@ FIRST_PUBLISHED_PORT = 17400
 
 _IMAGE = "${BQFL_IMAGE:-bqfl}"
 _HOME = "/cluster/node"
-_FIXED_BY_SERVICES = ("workers", "miners")
+_FIXED_BY_SERVICES = ("workers", "miners", "observe")
 
 _NODE = f"""\
 x-node: &node
@@ -29,21 +32,23 @@ x-node: &node
 
 def render_compose(task: Task, given: Mapping[str, Any], source: str) -> str:
     """`source` is the path from the file to the folder with the Dockerfile."""
-    names = list(get_roles(task))
+    names = list(get_roles(replace(task, observe=True)))
     variables = (
         f"BQFL_{field.upper()}: "
         + json.dumps(f"${{BQFL_{field.upper()}:-{_escape(given.get(field, ''))}}}")
         for field in Task.__struct_fields__
         if field not in _FIXED_BY_SERVICES
     )
+    published = {name: f"{port}:{PORT}" for port, name in enumerate(names, FIRST_PUBLISHED_PORT)}
+    published["observer"] = f"{HTTP.port}:{HTTP.port}"
     services = (
         f"""
   {name}:
     <<: *node
     volumes: ["{name}:{_HOME}"]
-    ports: ["127.0.0.1:{port}:{PORT}"]
+    ports: ["127.0.0.1:{ports}"]
 """
-        for port, name in enumerate(names, FIRST_PUBLISHED_PORT)
+        for name, ports in published.items()
     )
     return f"""\
 # Written by `bqfl init --compose`. See docs/deployment.md.
@@ -133,7 +138,8 @@ seed() (
 
 def _escape(value: object) -> str:
     """Compose would read a lone $ as a variable."""
-    return str(value).replace("$", "$$")
+    text = " ".join(value) if isinstance(value, tuple) else str(value)
+    return text.replace("$", "$$")
 
 
 def _indent(spaces: int, lines: Iterable[str]) -> str:

@@ -43,6 +43,9 @@ class RunFolder:
     def summary_path(self) -> Path:
         return self.path / "summary.json"
 
+    def get_task(self, given: Mapping[str, Any]) -> Task:
+        return self.read_task(given) if self.task_path.exists() else resolve(given)
+
     def read_task(self, given: Mapping[str, Any]) -> Task:
         """The stored task, provided that nothing in `given` contradicts it."""
         task = resolve(read_config(self.task_path))

@@ -31,6 +31,10 @@ def on_loopback(names: Sequence[str], first_port: int | None) -> dict[str, Addre
     raise UserError(f"found no free ports on {LOOPBACK}; name some with --port")
 
 
+def choose_http() -> Address:
+    return HTTP if is_free(HTTP) else on_loopback(["http"], None)["http"]
+
+
 def check_free(addresses: Mapping[str, Address]) -> None:
     for name, address in addresses.items():
         if not is_free(address):

@@ -1,5 +1,6 @@
 """Runs a task to its end on this machine, and sums it up."""
 
+import contextlib
 import math
 import signal
 import time
@@ -9,7 +10,6 @@ from typing import Any
 import msgspec
 
 from launcher import hosts
-from launcher.chains import StoredChain, get_furthest
 from launcher.chaos import (
     Chaos,
     Fault,
@@ -25,12 +25,15 @@ from launcher.folder import RunFolder, with_addresses
 from launcher.progress import Follower, Snapshot
 from launcher.task import Task, get_roles, to_settings
 from launcher.views import View
+from node.chains import StoredChain, get_furthest
+from node.core.waiting import BUDGETS_SPENT
 from node.files import write_whole
 from node.home import Home, find_homes
 from node.net.addresses import Address
 from qnn.data.samples import Samples
 
 _LOOK_EVERY_S = 0.2
+_ATTEMPTS_MAX = 10  # at one round
 _STRAGGLER_WAIT_S = 20.0  # since one of them last made progress
 
 
@@ -46,7 +49,7 @@ class Summary(msgspec.Struct):
     chaos: list[Recovery]
 
 
-class AllNodesDown(Exception):
+class RunFailed(UserError):
     pass
 
 
@@ -55,7 +58,7 @@ def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
     if not folder.task_path.exists():
         addresses = hosts.on_loopback(list(get_roles(task)), port)
         hosts.check_free(addresses)
-        folder.create(task, addresses)
+        folder.create(task, addresses, hosts.choose_http())
         return find_homes(folder.path)
     homes = find_homes(folder.path)
     for home in homes:
@@ -111,8 +114,16 @@ def run_to_end(
     return summary
 
 
+def keep_serving(observer: Home) -> None:
+    with Cluster([observer]) as cluster, contextlib.suppress(KeyboardInterrupt):
+        cluster.start()
+        for process in cluster.processes.values():
+            process.wait()
+
+
 def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> Snapshot:
     heights: list[int] = []
+    attempts_at_start = follower.look().chain.state.attempt
     give_up_at = math.inf
     while True:
         snapshot = follower.look()
@@ -130,8 +141,12 @@ def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> S
             behind = [height for height in heights if height < snapshot.chain.state.height]
             if not behind or time.monotonic() > give_up_at:
                 return snapshot
-        elif not alive and not chaos.will_undo:
-            raise AllNodesDown
+        elif not chaos.will_undo and all(report.role == "observer" for report in alive):
+            raise RunFailed("every node is down")
+        elif any(report.waiting_reason == BUDGETS_SPENT for report in alive):
+            raise RunFailed(f"the privacy budgets ran out at round {snapshot.chain.state.round}")
+        elif snapshot.chain.state.attempt - attempts_at_start >= _ATTEMPTS_MAX:
+            raise RunFailed("validators keep refusing the updates; `bqfl chain` shows why")
         time.sleep(_LOOK_EVERY_S)
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from launcher.chains import StoredChain
 from ledger.codec import unpack_vector
 from ledger.records import Header
 from ledger.signing import read
 from ledger.state import Chain
+from node.chains import StoredChain
 from node.errors import NodeError
 from node.home import Home
 from node.report import Report, describe_wait, read_report

@@ -44,6 +44,14 @@ def _describe_accuracy(snapshot: Snapshot) -> str:
     return "-" if snapshot.accuracy is None else f"{snapshot.accuracy:.2%}"
 
 
+class SilentView:
+    def show(self, snapshot: Snapshot) -> None:
+        pass
+
+    def say(self, line: str) -> None:
+        pass
+
+
 class _PlainView:
     def __init__(self) -> None:
         self._last_line = ""

@@ -17,6 +17,7 @@ from ledger.records import (
     Commit,
     Evidence,
     Header,
+    Record,
     Signed,
     Transfer,
     Update,
@@ -152,9 +153,12 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
 
 def _check_contents(chain: Chain, contents: Contents) -> None:
     require(any(contents.business) or not chain.is_finished, "the task is already finished")
-    transfers = contents.business.transfers
-    lists = {"updates": contents.updates, "verdicts": contents.verdicts, "transfers": transfers}
-    for kind, records in lists.items():
+    lists: tuple[Sequence[Authentic[Record]], ...] = (
+        contents.updates,
+        contents.verdicts,
+        contents.business.transfers,
+    )
+    for kind, records in zip(("updates", "verdicts", "transfers"), lists, strict=True):
         signers = [record.signer for record in records]
         require(signers == sorted(set(signers)), f"the {kind} are not one a member, in name order")
     for update in contents.updates:

@@ -38,6 +38,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     patience_seconds: Annotated[float, Meta(gt=0, le=1e6)] = PATIENCE_S
     attack: str = ""  # KIND[@ROUND], to study the defences
     http: str = "127.0.0.1:8400"  # where an observer serves
+    http_hosts: tuple[str, ...] = ("127.0.0.1", "localhost", "[::1]")  # names it answers to
     peers: dict[Name, str] = {}
 
 

@@ -13,18 +13,26 @@ from qnn.data.samples import Samples
 _COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
 
 
+def get_training_random(
+    genesis: Genesis, name: Name, attempt: tuple[int, int]
+) -> np.random.Generator:
+    return np.random.default_rng(
+        [genesis.task.seed, int.from_bytes(sha256(name.encode())), *attempt]
+    )
+
+
 class QnnLearner:
     def __init__(
         self, genesis: Genesis, name: Name, classifier: Classifier, shard: Samples | None
     ) -> None:
         self.classifier = classifier
         self._genesis = genesis
-        self._entropy = genesis.task.seed, int.from_bytes(sha256(name.encode()))
+        self._name = name
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
         self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
 
     def train(self, job: Train) -> Trained:
-        random = np.random.default_rng([*self._entropy, *job.attempt])
+        random = get_training_random(self._genesis, self._name, job.attempt)
         held = self._get_mask(job.held_classes)
         result = self.strategy.train(unpack_vector(job.parameters), held, job.memory, random)
         counts = tuple(map(int, result.label_counts))

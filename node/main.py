@@ -7,6 +7,7 @@ from node.assembly import assemble, get_limits, get_spec
 from node.attacks.kinds import Attack
 from node.core.jobs import LoadedLearner
 from node.home import Home
+from node.observer.server import serve
 from node.runtime import Runtime
 from node.supervision import Supervision
 from qnn.data.samples import Samples
@@ -36,9 +37,7 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool) -> None:
         if is_supervised:
             runtime.follow_supervisor()
         if settings.role == "observer":
-            from node.observer.server import serve
-
-            resources.enter_context(serve(home))
+            serve(home, runtime.run_in_background)
         runtime.run(None if settings.role == "observer" else load_learner)
 
 

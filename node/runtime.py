@@ -73,6 +73,10 @@ class Runtime:
     def stop(self, *_: object) -> None:
         self._is_stopping = True
 
+    def run_in_background(self, lane: str, work: Callable[[], None]) -> None:
+        """If it fails, the node stops."""
+        self._lanes.submit(lane, work)
+
     def follow_supervisor(self) -> None:
         def follow() -> None:
             for supervision in read_supervision():

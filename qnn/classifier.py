@@ -46,6 +46,10 @@ class Classifier:
     def predict(self, parameters: Floats, encoded: Floats) -> Array:
         return np.asarray(self.predictor.log_probabilities(parameters, encoded).argmax(axis=1))
 
+    def get_chances(self, parameters: Floats, inputs: Array) -> Array:
+        """Each class's probability, for inputs that are not yet encoded."""
+        return np.exp(self.predictor.log_probabilities(parameters, self.encode(inputs)))
+
     def accuracy(self, parameters: Floats, encoded: Samples) -> float:
         return float((self.predict(parameters, encoded.inputs) == encoded.labels).mean())
 

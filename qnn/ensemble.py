@@ -56,6 +56,10 @@ class Ensemble:
             lambda x: self._log_densities(prepared, x), self.network.chunk_size, inputs
         )
 
+    def get_shares(self, parameters: Floats, inputs: Floats) -> Floats:
+        """Each slot's weight in the mixture, as [sample, slot]."""
+        return np.asarray(_to_shares(jnp.asarray(self.log_densities(parameters, inputs))))
+
     def _prepare_slot(self, slot: jax.Array) -> Prepared:
         weight, circuit, density = jnp.split(slot, [1, 1 + self.network.size])
         return jnp.log(weight), circuit, self.mixture.prepare(density)
@@ -67,8 +71,12 @@ class Ensemble:
 
     def _mix(self, prepared: Prepared, inputs: jax.Array) -> jax.Array:
         network = self.network
-        shares = jax.nn.softmax(jax.nn.logsumexp(self._get_log_densities(prepared, inputs), axis=2))
+        shares = _to_shares(self._get_log_densities(prepared, inputs))
         values = jax.lax.map(
             lambda c: network.measure(c, network.get_outcomes(c, inputs)), prepared[1]
         )
         return jax.nn.log_softmax(network.to_logits((shares.T[..., None] * values).sum(axis=0)))
+
+
+def _to_shares(log_densities: jax.Array) -> jax.Array:
+    return jax.nn.softmax(jax.nn.logsumexp(log_densities, axis=2))

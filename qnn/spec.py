@@ -97,4 +97,5 @@ class Spec(_Stored, frozen=True):
     is_scored: bool  # if not, validators pass every update
     density: Density | None = None
     blur: float = 0.0
+    tolerance: float = 0.0  # an expected gradient much shorter than this is not trusted
     privacy: Privacy | None = None

@@ -4,11 +4,11 @@ from typing import Any
 import click
 import msgspec
 
-from launcher.chains import StoredChain
 from launcher.commands.options import PATH, json_option
 from launcher.commands.tables import print_json, print_table
 from launcher.errors import UserError
-from launcher.explorer import describe_block, describe_genesis, summarise_block
+from node.chains import StoredChain
+from node.explorer import describe_block, describe_genesis, summarise_block
 
 _LATEST_BLOCKS = 20
 

@@ -9,7 +9,7 @@ from launcher.commands.options import PATH, task_options
 from launcher.disk import describe_bytes, estimate_home_bytes
 from launcher.errors import UserError
 from launcher.folder import RunFolder
-from launcher.hosts import on_loopback, parse_addresses, parse_assignments
+from launcher.hosts import HTTP, on_loopback, parse_addresses, parse_assignments
 from launcher.task import Task, get_roles, read_config, resolve
 from ledger.state import Chain
 from node.home import find_homes
@@ -47,7 +47,11 @@ def init(
         raise UserError("--hosts, --compose and --swarm each say where nodes run; give only one")
     target = RunFolder(folder)
     if in_compose:
-        given = (read_config(_MOUNTED_TASK) if _MOUNTED_TASK.exists() else {}) | given
+        given = (
+            (read_config(_MOUNTED_TASK) if _MOUNTED_TASK.exists() else {})
+            | given
+            | {"observe": True}
+        )
         if target.task_path.exists():
             return _confirm_compose(target, given)
     task = resolve(given)
@@ -61,7 +65,9 @@ def init(
         addresses = {name: Address(name, docker.PORT) for name in names}
     else:
         addresses = on_loopback(names, None)
-    genesis = target.create(task, addresses)
+    genesis = target.create(
+        task, addresses, Address("*", HTTP.port) if in_compose or placement else HTTP
+    )
     click.echo(f"made {len(names)} homes in {folder}, for chain {genesis.hash.hex()[:16]}")
     click.echo(
         f"each will need about {describe_bytes(estimate_home_bytes(Chain.start(genesis)))} of disk"

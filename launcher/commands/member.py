@@ -4,7 +4,6 @@ import click
 from msgspec.structs import replace
 
 from launcher.blueprint import make_member
-from launcher.chains import StoredChain
 from launcher.commands.options import FILE, PATH
 from launcher.errors import UserError
 from launcher.hosts import parse_addresses
@@ -12,6 +11,7 @@ from launcher.parties import Card
 from ledger.membership import get_members_after
 from ledger.records import Approval, Transfer
 from ledger.stake import check_transfer
+from node.chains import StoredChain
 from node.files import read_toml, write_toml
 from node.home import Home, find_homes
 from node.report import describe_change

@@ -1,4 +1,5 @@
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,8 +9,10 @@ import click
 from launcher.commands.options import PATH, task_options
 from launcher.commands.verify import print_audit
 from launcher.folder import RunFolder, get_next_folder
-from launcher.task import get_roles, resolve
+from launcher.task import get_roles
 from ledger.members import get_faulty_max, get_quorum
+from node.net.addresses import Address
+from node.observer.server import get_url
 
 if TYPE_CHECKING:
     from launcher.chaos import Recovery
@@ -40,13 +43,18 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     folder = RunFolder(out or get_next_folder())
-    task = folder.read_task(given) if folder.task_path.exists() else resolve(given)
+    task = folder.get_task(given)
     names = list(get_roles(task))
-    spare = len(names) - get_quorum(len(names), get_faulty_max(len(names), task.byzantine))
+    voters = task.workers + task.miners
+    spare = voters - get_quorum(voters, get_faulty_max(voters, task.byzantine))
     faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
     homes = local.prepare(folder, task, port)
 
     click.echo(f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}")
+    observer = next((home for home in homes if home.read_settings().role == "observer"), None)
+    url = observer and get_url(Address.parse(observer.read_settings().http))
+    if url:
+        click.echo(f"watch it at {url}")
     resuming = f"`bqfl run --out {folder.path}` resumes"
     try:
         with open_view() as view:
@@ -54,8 +62,8 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
     except KeyboardInterrupt:
         click.echo(f"stopped; {resuming}")
         return 130
-    except local.AllNodesDown:
-        click.echo(f"every node is down; {resuming}", err=True)
+    except local.RunFailed as failure:
+        click.echo(f"{failure}; {resuming}", err=True)
         return 1
     for recovery in summary.chaos:
         click.echo(_describe(recovery))
@@ -63,7 +71,13 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
         f"done: {summary.accuracy:.2%} of {summary.test_size:,} test samples after "
         f"{summary.rounds} rounds, model {summary.model_hash[:16]}, {summary.seconds:.0f} s"
     )
-    return print_audit(homes, lists_sound_homes=False) if chaos else 0
+    code = print_audit(homes, lists_sound_homes=False) if chaos else 0
+    if observer and sys.stdout.isatty():
+        click.echo(f"the observer goes on serving the model at {url} until Ctrl-C")
+        local.keep_serving(observer)
+    elif observer:
+        click.echo(f"`bqfl node {observer.path}` serves the model again")
+    return code
 
 
 def _describe(recovery: "Recovery") -> str:

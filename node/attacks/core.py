@@ -1,7 +1,7 @@
 """An honest core inside a hostile node."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from ledger.records import Update
@@ -10,7 +10,11 @@ from node.attacks.liars import Censor, Equivocator, Forger, Liar
 from node.core.events import Effects, Event
 from node.core.machine import Core
 
-_LIARS = {"censor": Censor, "forge": Forger, "equivocate": Equivocator}
+_LIARS: dict[str, Callable[[random.Random], Liar]] = {
+    "censor": Censor,
+    "forge": Forger,
+    "equivocate": Equivocator,
+}
 
 
 class Accomplice(Protocol):

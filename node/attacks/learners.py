@@ -1,6 +1,7 @@
 """Poisoning workers and lying validators. Each wraps an honest learner."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,7 @@ from qnn.data.samples import Samples
 BACKDOOR_TARGET = 0
 
 _BACKDOOR_SHARE = 4  # one sample in this many carries the trigger
+_CLIP_MULTIPLE = 2
 _SAFE_SCORE = 200  # what the adaptive attacker keeps to, well above any threshold
 
 
@@ -91,15 +93,16 @@ class HostileLearner:
         return Samples(shard.inputs, flipped[places])
 
     def _hide_poison(self, job: Train, honest: Trained, origin: Array, work: Array) -> Array:
-        """Adds as much harm, at right angles to its honest work, as validators will pass."""
+        """Adds harm at right angles to its honest work: as much as passes and is not clipped."""
         harm: Array = unpack_vector(self._get_corrupted().train(job).values) - origin
         harm = harm - work * (dot(harm, work) / dot(work, work))
+        best, most_harm = work, 0.0
         for multiple in (4, 3, 2, 1.5, 1, 0.5, 0.25):
             disguised: Array = work + harm * (multiple * norm(work) / norm(harm))
             update = Update(0, b"", honest.label_counts, 0.0, pack_vector(origin + disguised))
-            if (
-                self._honest.score(Score(b"", update, job.parameters, job.held_classes)).score
-                >= _SAFE_SCORE
-            ):
-                return disguised
-        return work
+            mark = self._honest.score(Score(b"", update, job.parameters, job.held_classes))
+            room = _CLIP_MULTIPLE * (mark.expected_norm or math.inf)
+            surviving = multiple * min(1, room / norm(disguised))
+            if mark.score >= _SAFE_SCORE and surviving > most_harm:
+                best, most_harm = disguised, surviving
+        return best

@@ -57,7 +57,11 @@ class Puller:
         self._behind_since = min(self._behind_since, context.now)
         # A block or two behind is normal: the votes are probably about to arrive.
         is_near = max(leads.values()) <= LAG_BLOCKS_MAX
-        if is_near and not context.has_reached(self._behind_since + context.limits.relay_after_s):
+        if (
+            is_near
+            and context.is_member
+            and not context.has_reached(self._behind_since + context.limits.relay_after_s)
+        ):
             return
         peer = min(leads, key=lambda name: (self._failed_at[name], self._asked_at[name]))
         self._asking, self._asked_at[peer] = peer, context.now

@@ -43,7 +43,7 @@ class Height:
             past = {name: u.record.values for name, u in previous.collection.updates.items()}
         self.began_at = context.now
         self.held: dict[Hash, _Held] = {}
-        self.collection = Collection(context, peers, scoring_s)
+        self.collection: Collection = Collection(context, peers, scoring_s)
         self.validator = Validator(context, self.collection, past)
         self.agreement = Agreement(context, peers, self.collection, may_sign, self._hold)
         self._context = context

@@ -102,5 +102,8 @@ class Peers:
         return {
             name: peer.status.height - height
             for name, peer in self._peers.items()
-            if peer.status and peer.status.height > height and name in chain.members and self.is_present(name)
+            if peer.status
+            and peer.status.height > height
+            and name in chain.members
+            and self.is_present(name)
         }

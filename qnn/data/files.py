@@ -4,7 +4,6 @@ import gzip
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
@@ -59,7 +58,7 @@ def read_file(
     elif suffix in (".npz", ".npy"):
         raw = _read_arrays(path, _INPUT_KEYS, _LABEL_KEYS)
     elif suffix in _IMAGE_SUFFIXES:
-        raw = Raw(path, read_image(path, path, shape)[None], None)
+        raw = Raw(path, _read_image(path, shape)[None], None, (), lambda _: path.name)
     elif "idx3" in path.name or suffix == ".idx":
         raw = _read_idx(path)
     elif suffix in (".xls", ".xlsx", ".ods"):
@@ -71,10 +70,10 @@ def read_file(
     return raw
 
 
-def read_image(source: Path | BinaryIO, name: object, shape: tuple[int, ...]) -> Array:
+def _read_image(path: Path, shape: tuple[int, ...]) -> Array:
     """In grey, upright, and on white where it is transparent."""
     try:
-        with Image.open(source) as opened:
+        with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -82,7 +81,7 @@ def read_image(source: Path | BinaryIO, name: object, shape: tuple[int, ...]) ->
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")
             )
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise LearningError(f"{name} is not a readable image ({error}); replace it") from error
+        raise LearningError(f"{path} is not a readable image ({error}); replace it") from error
     return resize(flat.convert("L"), shape)
 
 
@@ -97,7 +96,7 @@ def _read_images(folder: Path, shape: tuple[int, ...]) -> Raw:
         raise LearningError(
             f"{folder} holds no images; give it one folder of images for each class"
         )
-    images = np.array([read_image(folder / file, folder / file, shape) for file in files])
+    images = np.array([_read_image(folder / file, shape) for file in files])
     is_labelled = all(len(file.parts) > 1 for file in files)
     labels = [spell(file.parent.name) for file in files] if is_labelled else None
     return Raw(folder, images, labels, (), lambda index: str(files[index]))
@@ -106,7 +105,7 @@ def _read_images(folder: Path, shape: tuple[int, ...]) -> Raw:
 def _read_arrays(path: Path, input_keys: Sequence[str], label_keys: Sequence[str]) -> Raw:
     try:
         if path.suffix.lower() == ".npy":
-            return _check_arrays(path, np.load(path), None)
+            return check_arrays(path, np.load(path), None)
         if sum(entry.file_size for entry in _list_archive(path)) > 4 * FILE_BYTES_MAX:
             raise _too_large(path)
         with np.load(path) as arrays:
@@ -119,7 +118,7 @@ def _read_arrays(path: Path, input_keys: Sequence[str], label_keys: Sequence[str
         raise LearningError(f"cannot read {path} ({error}); save it again with np.savez") from error
     if inputs is None:
         raise LearningError(f"{path} holds {', '.join(names)}; call the samples x and the labels y")
-    return _check_arrays(path, inputs, labels)
+    return check_arrays(path, inputs, labels)
 
 
 def _list_archive(path: Path) -> list[ZipInfo]:
@@ -127,7 +126,7 @@ def _list_archive(path: Path) -> list[ZipInfo]:
         return archive.infolist()
 
 
-def _check_arrays(path: Path, inputs: Array, labels: Array | None) -> Raw:
+def check_arrays(path: Path | str, inputs: Array, labels: Array | None) -> Raw:
     if inputs.ndim == 4 and inputs.shape[-1] in (1, 3):
         inputs = inputs.mean(axis=-1)
     if inputs.ndim not in (2, 3) or inputs.dtype.kind not in "biuf" or not inputs.size:
@@ -159,7 +158,7 @@ def _find_idx(folder: Path, *parts: str) -> Path | None:
 def _read_idx(path: Path) -> Raw:
     labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     has_labels = labels != path and labels.exists()
-    return _check_arrays(
+    return check_arrays(
         path, _read_idx_array(path), _read_idx_array(labels) if has_labels else None
     )
 

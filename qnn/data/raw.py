@@ -17,7 +17,7 @@ _CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test
 
 
 class Raw(NamedTuple):
-    path: Path
+    path: Path | str
     inputs: Array  # float [row, feature] for a table; uint8 [image, height, width]
     labels: Sequence[str] | None
     columns: tuple[str, ...] = ()  # none if the file does not name its features
@@ -93,7 +93,7 @@ def resize(image: Image.Image, shape: tuple[int, ...]) -> Array:
     return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
 
-def to_pixels(values: Array, path: Path) -> Array:
+def to_pixels(values: Array, path: Path | str) -> Array:
     if values.dtype == np.uint8:
         return values
     if values.min() < 0 or values.max() > 255:

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import optax
 
-from qnn.arrays import Array, Floats, Mask
+from qnn.arrays import Array, Floats, Mask, dot, norm
 from qnn.data.samples import Samples
 from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
 
+_SKILL_MIN = 0.15  # on a scale from guessing (0) to always right (1)
 _SMALL_STEP = 0.5  # root mean square; angles that move further make another circuit
 
 
@@ -52,19 +53,24 @@ class AveragingStrategy:
     ) -> Assessment:
         """How far the loss on the worker's own classes is below a bar.
 
-        A small step need only improve on the parent. A large one must beat guessing,
-        because random parameters often improve on a parent that was averaged from other classes.
+        A small step need only improve on the parent. A large one must beat guessing, both in loss
+        and in telling its own classes apart, because random parameters or swapped labels often
+        improve on a parent that was averaged from other classes.
         """
-        labels = np.flatnonzero(label_counts)
-        shares = label_counts[labels] / label_counts.sum()
-        bar = math.log(self._model.class_count)
-        distance = np.sqrt(np.mean(np.square(values.astype(float) - parameters)))
+        distance = norm(values.astype(float) - parameters) / math.sqrt(len(values))
         if distance == 0:
             return Assessment(-1.0)
+        labels = np.flatnonzero(label_counts)
+        shares = label_counts[labels] / label_counts.sum()
+        losses, accuracies = self._test(values, labels)
+        bar = math.log(self._model.class_count)
         if distance <= _SMALL_STEP:
-            bar = max(bar, shares @ self._parent_losses(parameters.tobytes())[labels])
-        quality = 1 - shares @ self._class_losses(values, labels) / bar
-        return Assessment(float(np.nan_to_num(quality, nan=-1).clip(-1, 1)))
+            bar = max(bar, dot(shares, self._parent_losses(parameters.tobytes())[labels]))
+        quality = 1 - dot(shares, losses) / bar
+        if distance > _SMALL_STEP / 2 and len(labels) > 1:
+            chance = 1 / len(labels)
+            quality = min(quality, (dot(shares, accuracies) - chance) / (1 - chance) - _SKILL_MIN)
+        return Assessment(max(quality, -1.0))
 
     def _apply_gradient(
         self, parameters: jax.Array, gradient: jax.Array, state: optax.OptState
@@ -90,9 +96,15 @@ class AveragingStrategy:
 
     def _compute_parent_losses(self, parameters: bytes) -> Array:
         labels = np.arange(self._model.class_count)
-        return self._class_losses(np.frombuffer(parameters, np.float32), labels)
+        return self._test(np.frombuffer(parameters, np.float32), labels)[0]
 
-    def _class_losses(self, parameters: Floats, labels: Array) -> Array:
+    def _test(self, parameters: Floats, labels: Array) -> tuple[Array, Array]:
+        """For each label: (the loss, how often it is picked from among `labels`)."""
         samples = self._reference.take(np.isin(self._reference.labels, labels))
         log_chances = self._model.log_probabilities(parameters, samples.inputs)
-        return np.array([-log_chances[samples.labels == label, label].mean() for label in labels])
+        picks = labels[log_chances[:, labels].argmax(axis=1)]
+        rows = {label: samples.labels == label for label in labels}
+        return (
+            np.array([-log_chances[own, label].mean() for label, own in rows.items()]),
+            np.array([(picks[own] == label).mean() for label, own in rows.items()]),
+        )

@@ -14,7 +14,7 @@ class Contribution(NamedTuple):
 
 class Assessment(NamedTuple):
     quality: float  # from -1 (harmful) to 1 (just as expected)
-    expected_norm: float | None = None
+    expected_norm: float | None = None  # the chain clips the update to a multiple of this
 
 
 class Strategy(Protocol):

@@ -33,12 +33,17 @@ class GradientStrategy:
     def get_origin(self, parameters: Floats) -> Floats:
         return np.zeros_like(parameters)
 
+    def draw_batch(self, public: np.random.Generator) -> tuple[Array, np.random.Generator]:
+        """Returns (rows of the shard, a generator that only the shard's owner can repeat)."""
+        random = np.random.default_rng([self._secret, int(public.integers(2**63))])
+        count = len(self._shard.labels)
+        return random.choice(count, min(count, self._spec.batch_size), replace=False), random
+
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
-        random = np.random.default_rng([self._secret, int(random.integers(2**63))])
-        count, size = len(self._shard.labels), self._spec.batch_size
-        batch = self._shard.take(random.choice(count, min(count, size), replace=False))
+        rows, random = self.draw_batch(random)
+        batch = self._shard.take(rows)
         loss, gradient = self._model.loss_and_gradient(parameters, *batch, get_mask(held))
         blurred = gradient[self._model.network.angle_count :]
         blurred += random.normal(0, self._spec.blur / len(batch.labels), len(blurred))
@@ -51,13 +56,17 @@ class GradientStrategy:
         expected = self._get_expected(parameters, held, label_counts)
         signal, length = norm(expected), norm(values)
         noise = self._get_noise(len(values), label_counts)
-        expected_norm = math.hypot(signal, noise)
-        if not 0 < length <= _NORM_MULTIPLE_MAX * expected_norm:
-            return Assessment(-1.0, expected_norm)
-        cosine = dot(expected, values) / (signal * length) if signal else 0.0
+        tolerance = self._spec.tolerance
+        usual = math.hypot(signal, noise, tolerance)
+        if not 0 < length <= _NORM_MULTIPLE_MAX * usual:
+            return Assessment(-1.0, usual)
+        cosine = dot(expected, values) / (length * math.hypot(signal, tolerance) or 1)
         # A model that fits these classes leaves little to expect, and honest cosines fall to zero.
-        doubt = (noise / expected_norm) ** 2
-        return Assessment(min(1.0, cosine + _BENEFIT_OF_DOUBT * doubt), expected_norm)
+        doubt = 1 - (signal / usual) ** 2
+        trust = (signal / (math.hypot(signal, tolerance) or 1)) ** 2
+        quality = min(1.0, trust * cosine + _BENEFIT_OF_DOUBT * doubt)
+        # Poison can hide at right angles to the expected gradient, so a poor score buys less room.
+        return Assessment(quality, usual * max(quality, _BENEFIT_OF_DOUBT))
 
     def _get_noise(self, size: int, label_counts: Array) -> float:
         """The length of what chance alone puts in an honest update."""

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from launcher.chains import StoredChain
 from launcher.cluster import NODE_COMMAND
+from node.chains import StoredChain
 from node.home import Home
 from node.net.addresses import Address
 from node.sim.toy import make_genesis

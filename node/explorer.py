@@ -2,11 +2,11 @@
 
 from typing import Any, get_args
 
-from launcher.chains import StoredChain
 from ledger.genesis import SCORE_MAX, Screening
 from ledger.records import Approval, Header, Mark, Outcome, Standing, Transfer, Update, Verdict
 from ledger.signing import read
 from ledger.state import Chain
+from node.chains import StoredChain
 from node.report import describe_change
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from ledger.genesis import Genesis
 from ledger.records import Header
 from ledger.signing import read
 from ledger.state import Chain
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 
 
 class StoredChain:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, genesis: Genesis | None = None) -> None:
         self.home = home
-        self.genesis = home.read_genesis()
+        self.genesis = genesis or home.read_genesis()
         self.store = Store(home.store_path)
 
     @classmethod

@@ -1,0 +1,6 @@
+"""BQFL's Python interface: run a task, open its chain, and use the model. See docs/python.md."""
+
+from launcher.api import ERRORS, OpenChain, Prediction, open_chain, run
+from launcher.local import Summary
+
+__all__ = ["ERRORS", "OpenChain", "Prediction", "Summary", "open_chain", "run"]

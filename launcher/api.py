@@ -1,0 +1,122 @@
+"""What `import bqfl` offers. The commands `predict` and `export` are built on it."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from launcher.errors import UserError
+from launcher.folder import RunFolder, get_next_folder
+from launcher.task import check_settings
+from ledger.codec import unpack_vector
+from ledger.errors import RuleError
+from node.chains import StoredChain
+from node.errors import NodeError
+from node.explorer import describe_block, describe_genesis
+from qnn.arrays import Array, Floats
+from qnn.errors import LearningError
+
+if TYPE_CHECKING:
+    from launcher.local import Summary
+    from qnn.data.raw import Raw
+
+ERRORS = (UserError, NodeError, LearningError, RuleError)  # mistakes that a user can put right
+
+
+class Prediction(NamedTuple):
+    labels: list[str]  # the likeliest class of each sample
+    probabilities: Array  # [sample, class], in the order of `OpenChain.classes`
+
+
+def run(out: str | Path | None = None, **settings: Any) -> "Summary":
+    """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
+    from launcher.local import prepare, run_to_end
+    from launcher.views import SilentView
+
+    folder = RunFolder(Path(out) if out else get_next_folder())
+    launched_at, task = time.time(), folder.get_task(check_settings(settings))
+    return run_to_end(folder, task, prepare(folder, task, None), (), SilentView(), launched_at)
+
+
+def open_chain(path: str | Path) -> "OpenChain":
+    """`path` is a home, or a folder of homes, of which the longest chain is taken."""
+    return OpenChain(StoredChain.longest(Path(path)))
+
+
+class OpenChain:
+    """The chain as it was when opened, even if its node goes on."""
+
+    def __init__(self, stored: StoredChain) -> None:
+        self.stored = stored
+        tip = stored.get_tip()
+        self.height = tip.state.height
+        self.model_hash = tip.model_hash.hex()
+        self.classes = stored.spec.classes
+        self.parameters: Floats = unpack_vector(tip.state.parameters)
+        self.stakes = {name: member.stake for name, member in tip.members.items()}
+        self._contributors = tip.state.contributors
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.stored.__exit__(*details)
+
+    def block(self, height: int) -> dict[str, Any]:
+        """As `bqfl chain PATH HEIGHT --json` prints it."""
+        if not 0 <= height <= self.height:
+            raise UserError(
+                f"there is no block {height} yet; give a height from 0 to {self.height}"
+            )
+        return describe_block(self.stored, height) if height else describe_genesis(self.stored)
+
+    def predict(self, samples: "ArrayLike | str | Path | Raw") -> Prediction:
+        """Takes a path, images as [sample, height, width], or rows as [sample, feature]."""
+        chances = self.stored.classifier.get_chances(self.parameters, self.read(samples).inputs)
+        return Prediction([self.classes[index] for index in chances.argmax(axis=1)], chances)
+
+    def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
+        from qnn.data.files import check_arrays, read_file
+        from qnn.data.raw import Raw, conform
+        from qnn.prediction import match_background
+
+        reference, columns = self.stored.reference.inputs, self.stored.spec.inputs.columns
+        if isinstance(samples, Raw):
+            return samples
+        if isinstance(samples, str | Path):
+            raw = read_file(Path(samples), None, reference.shape[1:], columns, is_labelled=False)
+        else:
+            raw = check_arrays("the array", np.asarray(samples), None)
+        raw = conform(raw, reference.shape[1:], columns)
+        return (
+            raw._replace(inputs=match_background(raw.inputs, reference))
+            if reference.ndim == 3
+            else raw
+        )
+
+    def export(self, path: str | Path, worker: str | None = None) -> None:
+        """Writes `.npz` or `.qasm`. An `inf` model has a circuit for each `worker`."""
+        from qnn.export import to_npz, to_qasm
+        from qnn.networks.quantum import QuantumNetwork
+
+        path, classifier = Path(path), self.stored.classifier
+        if path.suffix.lower() == ".npz":
+            content = to_npz(classifier, self.parameters)
+        elif path.suffix.lower() != ".qasm":
+            raise UserError(f"cannot tell what to write to {path}; end its name in .npz or .qasm")
+        elif not isinstance(classifier.network, QuantumNetwork):
+            raise UserError("this model is classical, and has no circuit; export it to .npz")
+        elif not classifier.ensemble:
+            content = to_qasm(classifier.network, self.parameters)
+        elif worker in self._contributors:
+            circuits, _ = classifier.ensemble.split(self.parameters)
+            content = to_qasm(classifier.network, circuits[self._contributors.index(worker)])
+        else:
+            raise UserError(
+                f"each worker has a circuit; give --worker one of {', '.join(self._contributors)}"
+            )
+        if path.exists() and path.read_bytes() != content:
+            raise UserError(f"{path} exists and holds something else; choose another name")
+        path.write_bytes(content)

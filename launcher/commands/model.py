@@ -1,0 +1,105 @@
+import itertools
+from pathlib import Path
+
+import click
+
+from launcher.api import open_chain
+from launcher.commands.options import PATH, json_option
+from launcher.commands.tables import print_json, print_table
+from launcher.errors import UserError
+
+_RUNNERS_UP = 2
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.argument("file", type=PATH)
+@json_option
+def predict(path: Path, file: Path, as_json: bool) -> None:
+    """Classify FILE with the chain's latest model.
+
+    FILE is an image, a folder of images, a CSV table, or an .npz, .npy or IDX file.
+    """
+    from qnn.prediction import rank
+
+    with open_chain(path) as chain:
+        raw = chain.read(file)
+        rankings = rank(chain.classes, chain.predict(raw).probabilities)
+    if as_json:
+        predictions = [
+            {
+                "input": raw.locate(index),
+                "label": ranks[0].label,
+                "ranking": [r._asdict() for r in ranks],
+            }
+            for index, ranks in enumerate(rankings)
+        ]
+        print_json(
+            {"height": chain.height, "model_hash": chain.model_hash, "predictions": predictions}
+        )
+        return
+    print_table(
+        ("input", "class", "chance", "then"),
+        (
+            (
+                *(raw.locate(index), best.label, f"{best.probability:.1%}"),
+                ", ".join(
+                    f"{r.label} ({r.probability:.1%})" for r in itertools.islice(rest, _RUNNERS_UP)
+                ),
+            )
+            for index, (best, *rest) in enumerate(rankings)
+        ),
+    )
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--out", type=PATH, required=True, help="FILE.npz for arrays, or FILE.qasm.")
+@click.option("--worker", metavar="NAME", help="Whose circuit to write, for an inf model.")
+def export(path: Path, out: Path, worker: str | None) -> None:
+    """Write the latest model's parameters, or its circuit as OpenQASM 2.
+
+    Every home at the same height writes the same bytes.
+    """
+    with open_chain(path) as chain:
+        chain.export(out, worker)
+    click.echo(f"wrote {out}: model {chain.model_hash[:16]} at height {chain.height}")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option(
+    "--shots",
+    type=click.IntRange(1, 10**6),
+    multiple=True,
+    metavar="N",
+    default=(10, 100, 1000, 10_000),
+    show_default=True,
+    help="Measurements of each input; repeatable.",
+)
+@click.option(
+    "--noise",
+    type=click.FloatRange(0, 0.75),
+    multiple=True,
+    metavar="P",
+    default=(0.001, 0.003, 0.01),
+    show_default=True,
+    help="Error rate of each qubit after a two-qubit gate; repeatable.",
+)
+def evaluate(folder: Path, shots: tuple[int, ...], noise: tuple[float, ...]) -> None:
+    """Test a run's circuit with finite shots, and with depolarising noise.
+
+    Draws accuracy against each, into DIR/evaluation.
+    """
+    from launcher.folder import RunFolder
+    from launcher.research.devices import evaluate_on_devices
+    from launcher.research.exhibits import publish
+
+    if not RunFolder(folder).test_path.exists():
+        raise UserError(f"{folder} has no test set; give a folder made by `bqfl run`")
+    with open_chain(folder) as chain:
+        charts = list(
+            evaluate_on_devices(chain, RunFolder(folder).test_path, shots, noise, click.echo)
+        )
+    preface = f"Model {chain.model_hash[:16]}, simulated by tensorcircuit."
+    click.echo(publish(folder / "evaluation", "BQFL on an imperfect device", preface, charts))

@@ -1,0 +1,164 @@
+"""Charts and tables, and how they become PNG files, CSV files and one self-contained page."""
+
+import base64
+import csv
+import re
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+Series = Mapping[Any, Sequence[float]]  # for each x, one value a seed
+
+_PAGE = jinja2.Environment(autoescape=True).from_string(
+    """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{{ title }}</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+h2 { font-size: 1.15rem; margin: 2.2rem 0 0 } p { color: #555; margin: .3rem 0 .8rem }
+img { max-width: 100% } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
+th:first-child, td:first-child { text-align: left; padding-left: 0 }
+</style>
+<h1>{{ title }}</h1><p>{{ preface }}</p>
+{% for exhibit, image in exhibits %}<h2>{{ exhibit.title }}</h2><p>{{ exhibit.note }}</p>
+{% if image %}<img alt="{{ exhibit.title }}" src="data:image/png;base64,{{ image }}">
+{% else %}<table><tr>{% for title in exhibit.columns %}<th>{{ title }}{% endfor %}
+{% for row in exhibit.rows %}<tr>{% for cell in row %}<td>{{ cell }}{% endfor %}
+{% endfor %}</table>{% endif %}
+{% endfor %}</html>
+"""
+)
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+class Chart(NamedTuple):
+    """Each panel holds named series. Numbers along x give lines, and names give bars."""
+
+    title: str
+    note: str
+    x_label: str
+    y_label: str
+    panels: Mapping[str, Mapping[str, Series]]
+
+
+class Picture(NamedTuple):
+    title: str
+    note: str
+    figure: Figure
+
+
+Exhibit = Table | Chart | Picture
+
+
+def summarise(values: Iterable[float], scale: float = 100, digits: int = 2) -> str:
+    """The mean and, for several seeds, the standard deviation."""
+    scaled = [scale * value for value in values]
+    if not scaled:
+        return "-"
+    spread = f" ± {statistics.stdev(scaled):.{digits}f}" if len(scaled) > 1 else ""
+    return f"{statistics.fmean(scaled):.{digits}f}{spread}"
+
+
+def publish(folder: Path, title: str, preface: str, exhibits: Iterable[Exhibit]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    shown = []
+    for exhibit in exhibits:
+        stem = folder / re.sub(r"\W+", "-", exhibit.title.lower()).strip("-")
+        image = None
+        if not isinstance(exhibit, Picture):
+            _write_csv(
+                stem.with_suffix(".csv"),
+                exhibit if isinstance(exhibit, Table) else _tabulate(exhibit),
+            )
+        if not isinstance(exhibit, Table):
+            figure = _draw(exhibit) if isinstance(exhibit, Chart) else exhibit.figure
+            figure.savefig(stem.with_suffix(".png"), dpi=100)
+            image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
+        shown.append((exhibit, image))
+    page = folder / "report.html"
+    page.write_text(_PAGE.render(title=title, preface=preface, exhibits=shown), "utf-8")
+    return page
+
+
+def _get_points(series: Series) -> list[tuple[Any, float, float, int]]:
+    return [
+        (
+            x,
+            statistics.fmean(values),
+            statistics.stdev(values) if len(values) > 1 else 0,
+            len(values),
+        )
+        for x, values in series.items()
+    ]
+
+
+def _tabulate(chart: Chart) -> Table:
+    rows = [
+        (panel, name, *point)
+        for panel, content in chart.panels.items()
+        for name, series in content.items()
+        for point in _get_points(series)
+    ]
+    return Table(
+        "", "", ("panel", "series", chart.x_label, chart.y_label, "deviation", "seeds"), rows
+    )
+
+
+def _write_csv(path: Path, table: Table) -> None:
+    def as_text(cell: object) -> object:
+        """A spreadsheet would run these as formulas."""
+        return (
+            f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\t\r]|-[^\d.]", cell) else cell
+        )
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(map(as_text, row) for row in (table.columns, *table.rows))
+
+
+def _draw(chart: Chart) -> Figure:
+    count = max(1, len(chart.panels))
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = Figure((8 if count == 1 else 11, 3.2 * rows + 0.4), layout="constrained")
+    legend = {}
+    for index, (title, content) in enumerate(chart.panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, index, xlabel=chart.x_label, ylabel=chart.y_label)
+        axes.set_title(title, fontsize=10, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
+        for place, (name, series) in enumerate(content.items()):
+            legend[name] = _draw_series(axes, series, place, len(content))
+    if len(legend) > 1:
+        figure.legend(legend.values(), legend.keys(), loc="outside right upper", frameon=False)
+    return figure
+
+
+def _draw_series(axes: Axes, series: Series, place: int, count: int) -> Any:
+    x, means, spreads, _ = map(np.array, zip(*_get_points(series), strict=True))
+    if x.dtype.kind == "U":
+        axes.set_xticks(range(len(x)), x, rotation=40, ha="right", fontsize=8)
+        positions = np.arange(len(x)) + 0.8 * ((place + 0.5) / count - 0.5)
+        return axes.bar(positions, means, 0.8 / count, yerr=spreads if spreads.any() else None)
+    if x.dtype.kind == "i":
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if len(x) <= 12:
+        return axes.errorbar(
+            x, means, spreads if spreads.any() else None, marker="o", ms=4, capsize=3
+        )
+    (line,) = axes.plot(x, means, linewidth=1.2)
+    axes.fill_between(x, means - spreads, means + spreads, color=line.get_color(), alpha=0.2, lw=0)
+    return line

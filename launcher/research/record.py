@@ -1,0 +1,230 @@
+"""All that the figures need to know of one run, read off its chain."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from launcher.errors import UserError
+from launcher.folder import RunFolder
+from launcher.task import Task, get_attacks, to_settings
+from ledger.blocks import apply_commit
+from ledger.codec import unpack_vector
+from ledger.genesis import Genesis
+from ledger.records import Commit, Header, Update
+from ledger.signing import read
+from ledger.state import Chain
+from node.attacks.learners import BACKDOOR_TARGET, add_trigger
+from node.chains import StoredChain
+from node.errors import NodeError
+from node.home import find_homes
+from node.stopwatch import Timing
+from node.store import Store
+from qnn.classifier import Classifier
+from qnn.data.samples import Samples
+from qnn.densities import LowRankMixture
+
+PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
+
+Curve = dict[int, float]  # by round
+
+
+class Record(Struct, kw_only=True):
+    task: dict[str, Any]
+    is_simulated: bool = True
+    rounds: int = 0
+    model_hash: str = ""
+    parameter_count: int = 0
+    accuracy: float = 0.0
+    accuracy_on_first_1024: float = 0.0
+    density_accuracy: float | None = None
+    backdoor_rate: float | None = None
+    accuracies: Curve = {}
+    losses: Curve = {}
+    worker_accuracies: dict[str, float] = {}
+    stakes: dict[str, Curve] = {}
+    refused_shares: dict[str, float] = {}
+    # For each post and member: (share of first draws that it won, its mean share of the stake).
+    elections: dict[str, dict[str, tuple[float, float]]] = {}
+    samples_per_round: float = 0.0  # of a worker
+    timings: dict[str, Curve] = {}  # in seconds; none for a simulation
+    sent_bytes_per_block: float | None = None
+
+
+def record_chain(
+    task: Task,
+    genesis: Genesis,
+    commits: Iterable[Commit],
+    classifier: Classifier,
+    test: Samples,
+    checkpoints: int,
+) -> Record:
+    """Replays the chain in one pass, so memory does not grow with it."""
+    record, chain = Record(task=to_settings(task)), Chain.start(genesis)
+    encoded, every = classifier.encode_samples(test), max(1, task.rounds // checkpoints)
+    latest: dict[str, Update] = {}
+    standings: dict[str, Counter[str]] = defaultdict(Counter)
+    draws = _Draws()
+    for commit in commits:
+        draws.add(chain)
+        before, chain = chain, apply_commit(chain, commit)
+        outcomes, round = read(commit.block.header, Header).outcomes, chain.state.round
+        accepted = {}
+        for outcome, signed in zip(outcomes, commit.block.updates, strict=True):
+            standings[outcome.worker][outcome.standing] += 1
+            if outcome.standing == "accepted":
+                accepted[outcome.worker] = read(signed, Update)
+        if round == before.state.round:
+            continue
+        latest |= accepted
+        record.losses[round] = statistics.fmean(update.loss for update in accepted.values())
+        if round % every == 0 or chain.is_finished:
+            record.accuracies[round] = classifier.accuracy(
+                unpack_vector(chain.state.parameters), encoded
+            )
+            for name, member in chain.members.items():
+                record.stakes.setdefault(name, {})[round] = member.stake
+    record.refused_shares = {name: c["refused"] / c.total() for name, c in standings.items()}
+    record.elections = draws.get_shares()
+    _describe_model(record, task, chain, classifier, test, encoded)
+    if checkpoints > 1:
+        _describe_workers(record, task, chain, classifier, encoded, latest)
+    return record
+
+
+class _Draws:
+    def __init__(self) -> None:
+        self._count = 0
+        self._won: dict[str, Counter[str]] = defaultdict(Counter)
+        self._shares: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add(self, chain: Chain) -> None:
+        """Only the first draw for a post has a chance of exactly stake / total stake."""
+        self._count += 1
+        members, election = list(chain.members.values()), chain.election
+        miners = [member for member in members if member.role == "miner"] or members
+        for post, winners, pool in (
+            ("validator", election.validators, members),
+            ("miner", election.proposers, miners),
+        ):
+            self._won[post][winners[0]] += 1
+            for member in pool:
+                self._shares[post][member.name] += member.stake / (sum(m.stake for m in pool) or 1)
+
+    def get_shares(self) -> dict[str, dict[str, tuple[float, float]]]:
+        return {
+            post: {
+                name: (self._won[post][name] / self._count, share / self._count)
+                for name, share in shares.items()
+            }
+            for post, shares in self._shares.items()
+        }
+
+
+def _describe_model(
+    record: Record,
+    task: Task,
+    chain: Chain,
+    classifier: Classifier,
+    test: Samples,
+    encoded: Samples,
+) -> None:
+    parameters = unpack_vector(chain.state.parameters)
+    is_right = classifier.predict(parameters, encoded.inputs) == test.labels
+    record.rounds, record.model_hash = chain.state.round, chain.model_hash.hex()
+    record.parameter_count = len(parameters)
+    record.accuracy = float(is_right.mean())
+    record.accuracy_on_first_1024 = float(is_right[:PUBLISHED_TEST_SIZE].mean())
+    if (ensemble := classifier.ensemble) and isinstance(ensemble.mixture, LowRankMixture):
+        labels = np.concatenate(
+            [ensemble.mixture.get_labels(d) for d in ensemble.split(parameters)[1]]
+        )
+        likeliest = (
+            ensemble.log_densities(parameters, encoded.inputs).reshape(len(is_right), -1).argmax(1)
+        )
+        record.density_accuracy = float((labels[likeliest] == test.labels).mean())
+    if any(attack.kind == "backdoor" for attack in get_attacks(task).values()):
+        triggered = classifier.encode(add_trigger(test.inputs[test.labels != BACKDOOR_TARGET]))
+        record.backdoor_rate = float(
+            (classifier.predict(parameters, triggered) == BACKDOOR_TARGET).mean()
+        )
+
+
+def _describe_workers(
+    record: Record,
+    task: Task,
+    chain: Chain,
+    classifier: Classifier,
+    test: Samples,
+    latest: dict[str, Update],
+) -> None:
+    """A `grad` worker has no model of its own, so it gets the shared one's, on its classes."""
+    for name, update in sorted(latest.items()):
+        if task.strategy == "grad":
+            own = test.take(np.array(update.label_counts)[test.labels] > 0)
+            accuracy = classifier.accuracy(unpack_vector(chain.state.parameters), own)
+        else:
+            accuracy = classifier.accuracy(unpack_vector(update.values), test)
+        record.worker_accuracies[name] = accuracy
+    counts = [sum(update.label_counts) for update in latest.values()] or [0]
+    record.samples_per_round = statistics.fmean(counts)
+    if task.strategy != "grad":
+        record.samples_per_round = (
+            task.local_steps * task.batch_size or task.local_epochs * record.samples_per_round
+        )
+
+
+def record_folder(path: Path, checkpoints: int) -> Record:
+    folder = RunFolder(path)
+    if not folder.task_path.exists():
+        raise UserError(f"{path} is not a run's folder; give one made by `bqfl run` or `bqfl init`")
+    with StoredChain.longest(path) as stored, ExitStack() as stack:
+        heights = range(1, stored.get_tip().state.height + 1)
+        if not heights:
+            raise UserError(f"{path} has no blocks yet; run it first")
+        commits, test = map(stored.store.get_commit, heights), Samples.load(folder.test_path)
+        record = record_chain(
+            folder.read_task({}), stored.genesis, commits, stored.classifier, test, checkpoints
+        )
+        stores = {}
+        for home in find_homes(path):
+            with suppress(NodeError):
+                store = stack.enter_context(Store(home.store_path))
+                stores[home.read_settings().name] = store, store.get_state().height
+        sent_bytes = 0
+        for height in heights:
+            timings = {
+                name: s.get_timing(height) for name, (s, head) in stores.items() if head >= height
+            }
+            sent_bytes += sum(timing.sent_bytes for timing in timings.values())
+            for phase, seconds in _get_phases(timings).items():
+                if seconds:
+                    curve = record.timings.setdefault(phase, {})
+                    curve[stored.get_header(height).rounds_trained] = statistics.fmean(seconds)
+    record.is_simulated, record.sent_bytes_per_block = False, sent_bytes / len(heights)
+    return record
+
+
+def _get_phases(timings: dict[str, Timing]) -> dict[str, Sequence[float]]:
+    """For one block, what each phase took on each node that had a part in it."""
+    signed_at = {
+        name: t.update_arrivals[name] for name, t in timings.items() if name in t.update_arrivals
+    }
+    each = timings.values()
+    return {
+        "training": [t.training_s for t in each if t.training_s],
+        "validation": [t.validation_s for t in each if t.validation_s],
+        "block generation": [t.generation_s for t in each if t.generation_s],
+        "commit": [t.committed_at - t.proposal_at for t in each if t.proposal_at],
+        "communication": [
+            arrived_at - signed_at[sender]
+            for receiver, timing in timings.items()
+            for sender, arrived_at in timing.update_arrivals.items()
+            if sender != receiver and sender in signed_at
+        ],
+    }

@@ -1,0 +1,1 @@
+"""A node that only follows the chain, and serves it and its model over HTTP."""

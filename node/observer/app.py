@@ -1,0 +1,165 @@
+"""The observer's HTTP interface."""
+
+import asyncio
+import functools
+import importlib.util
+import pathlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import FastAPI, HTTPException, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from node.chains import StoredChain
+from node.explorer import describe_block, describe_genesis, summarise_block
+from node.observer import schemas
+from node.observer.follower import Follower
+from node.observer.inputs import read_samples
+from node.observer.metrics import Metrics
+from node.observer.views import describe_chain, describe_circuit
+from qnn.errors import LearningError
+from qnn.prediction import rank
+
+_STATIC = pathlib.Path(__file__).with_name("static")
+_EVENT_EVERY_S = 0.25
+_BLOCKS_MAX = 200
+
+
+def make_app(follower: Follower) -> FastAPI:
+    # The interactive pages that FastAPI offers would load scripts from the internet.
+    app = FastAPI(title="BQFL observer", version=version("bqfl"), docs_url=None, redoc_url=None)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=schemas.BODY_BYTES_MAX)
+    metrics = Metrics(follower)
+    _add_prediction(app, follower, metrics)
+    _add_chain(app, follower)
+
+    @app.exception_handler(LearningError)
+    def explain_bad_sample(request: Request, error: LearningError) -> Response:
+        return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    def explain_bad_request(request: Request, error: RequestValidationError) -> Response:
+        """The default answer quotes the input back, which may be large, or hold a NaN."""
+        first = error.errors()[0]
+        return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 422)
+
+    @app.get("/health")
+    def health() -> dict[str, Any]:
+        """Answers once the model is loaded."""
+        return {"status": "ok", "height": follower.tip.chain.state.height}
+
+    @app.get("/metrics", response_class=Response)
+    def get_metrics() -> Response:
+        """For Prometheus."""
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/plotly.min.js", include_in_schema=False)
+    def get_chart_library() -> Response:
+        package = importlib.util.find_spec("plotly")
+        assert package and package.origin
+        return FileResponse(
+            pathlib.Path(package.origin).with_name("package_data") / "plotly.min.js"
+        )
+
+    app.mount("/", StaticFiles(directory=_STATIC, html=True))
+    return app
+
+
+def _add_prediction(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
+    classifier = follower.classifier
+
+    def answer(samples: list[Any], is_drawing: bool) -> tuple[dict[str, Any], list[Any]]:
+        tip = follower.tip  # once, so that the hash is of the model that answers
+        with metrics.prediction_seconds.time():
+            inputs = read_samples(
+                samples, follower.reference.inputs, classifier.spec.inputs.columns, is_drawing
+            )
+            chances = classifier.get_chances(tip.parameters, inputs)
+        rankings = [
+            [each._asdict() for each in ranks] for ranks in rank(classifier.spec.classes, chances)
+        ]
+        return {
+            "height": tip.chain.state.height,
+            "model_hash": tip.chain.model_hash.hex(),
+        }, rankings
+
+    @app.post("/api/predict")
+    def predict(request: schemas.One) -> schemas.Ranking:
+        """Ranks the classes for one sample."""
+        model, (ranking,) = answer([request.input], request.drawing)
+        return schemas.Ranking(**model, ranking=ranking)
+
+    @app.post("/api/predict/batch")
+    def predict_batch(request: schemas.Many) -> schemas.Rankings:
+        """Ranks the classes for each of many samples, all with the same model."""
+        model, rankings = answer(request.inputs, False)
+        return schemas.Rankings(**model, rankings=rankings)
+
+
+def _add_chain(app: FastAPI, follower: Follower) -> None:
+    open_chain = functools.partial(StoredChain, follower.home, follower.tip.chain.genesis)
+
+    @app.get("/api/task")
+    def get_task() -> dict[str, Any]:
+        """Genesis, the shape of an input, and the start of the circuit."""
+        with open_chain() as stored:
+            return describe_genesis(stored) | {
+                "input_shape": follower.reference.inputs.shape[1:],
+                "columns": stored.spec.inputs.columns,
+                "example": follower.reference.inputs[0].tolist(),
+                "tested_on": follower.test_name,
+                "circuit": describe_circuit(stored.spec),
+            }
+
+    @app.get("/api/chain")
+    def get_chain() -> schemas.ChainView:
+        """The head, the members, and the cause of any pause."""
+        return describe_chain(follower)
+
+    @app.get("/api/members")
+    def get_members() -> list[schemas.MemberView]:
+        """Who is up, with stakes and reputations."""
+        return describe_chain(follower).members
+
+    @app.get("/api/history")
+    def get_history(after: Annotated[int, Query(ge=0)] = 0) -> list[dict[str, float | int | None]]:
+        """Loss, accuracy and block time, at up to 400 heights above `after`."""
+        return [point._asdict() for point in follower.points if point.height > after]
+
+    @app.get("/api/blocks")
+    def get_blocks(
+        before: Annotated[int, Query(ge=1)] = 2**48,
+        limit: Annotated[int, Query(ge=1, le=_BLOCKS_MAX)] = 20,
+    ) -> list[dict[str, Any]]:
+        """The latest blocks below the height `before`, newest first."""
+        top = min(before - 1, follower.tip.chain.state.height)
+        with open_chain() as stored:
+            return [
+                summarise_block(stored, height) for height in range(top, max(top - limit, 0), -1)
+            ]
+
+    @app.get("/api/blocks/{height}")
+    def get_block(height: Annotated[int, Path(ge=1)]) -> dict[str, Any]:
+        """One block, with every validator's score for every update."""
+        if height > (head := follower.tip.chain.state.height):
+            raise HTTPException(404, f"there is no block {height} yet; the head is at {head}")
+        with open_chain() as stored:
+            return describe_block(stored, height)
+
+    @app.get("/api/events", response_class=StreamingResponse)
+    async def stream_events() -> StreamingResponse:
+        """Server-sent events: what /api/chain gives, whenever it changes."""
+
+        async def generate() -> AsyncIterator[str]:
+            sent = ""
+            while not follower.stopping.is_set():
+                if (view := describe_chain(follower).model_dump_json()) != sent:
+                    yield f"data: {(sent := view)}\n\n"
+                await asyncio.sleep(_EVENT_EVERY_S)
+
+        return StreamingResponse(generate(), media_type="text/event-stream")

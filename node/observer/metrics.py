@@ -1,0 +1,39 @@
+"""The observer's metrics, for Prometheus."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from node.observer.follower import Follower
+from node.observer.views import describe_chain
+
+
+class Metrics(Collector):
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self.prediction_seconds = Histogram(
+            "bqfl_prediction_seconds", "Time to answer a request", registry=self._registry
+        )
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        view = describe_chain(self._follower)
+        yield GaugeMetricFamily("bqfl_height", "Blocks committed", view.height)
+        yield GaugeMetricFamily("bqfl_round", "Training rounds finished", view.round)
+        yield GaugeMetricFamily("bqfl_paused", "1 while the chain is waiting", bool(view.waiting))
+        if view.accuracy is not None:
+            yield GaugeMetricFamily("bqfl_accuracy", "At the latest evaluation", view.accuracy)
+        for field in ("up", "stake", "reputation"):
+            family = GaugeMetricFamily(
+                f"bqfl_member_{field}", f"Each member's {field}", labels=["member"]
+            )
+            for member in view.members:
+                if (value := getattr(member, field)) is not None:
+                    family.add_metric([member.name], value)
+            yield family

@@ -1,0 +1,54 @@
+"""Ranks the classes for inputs that come from people rather than from a data set."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from qnn.arrays import Array
+from qnn.data.raw import resize
+
+_DIGIT_BOX_SHARE = 20 / 28  # MNIST fits each digit in 20 pixels of 28
+
+
+class Rank(NamedTuple):
+    label: str
+    probability: float
+
+
+def rank(classes: Sequence[str], chances: Array) -> list[list[Rank]]:
+    orders = np.argsort(-chances, axis=1, kind="stable").tolist()
+    return [
+        [Rank(classes[i], row[i]) for i in order]
+        for row, order in zip(chances.tolist(), orders, strict=True)
+    ]
+
+
+def match_background(images: Array, reference: Array) -> Array:
+    """Inverts dark ink on paper, for a model that learned light strokes on black."""
+
+    def get_border(images: Array) -> Array:
+        edges = images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]
+        return np.concatenate(edges, axis=1).mean(axis=1)
+
+    if np.median(get_border(reference)) > 32:
+        return images
+    is_paper = get_border(images)[:, None, None] > 160
+    return np.asarray(np.where(is_paper, 255 - images, images))
+
+
+def frame_drawing(drawing: Array, shape: tuple[int, ...]) -> Array:
+    """As MNIST was made: scaled to fit a box, then centred on its centre of mass."""
+    picture = Image.fromarray(drawing)
+    if not (box := picture.getbbox()):
+        return np.zeros(shape, np.uint8)
+    ink = picture.crop(box)
+    scale = _DIGIT_BOX_SHARE * min(shape) / max(ink.size)
+    small = resize(ink, (max(1, round(ink.height * scale)), max(1, round(ink.width * scale))))
+    weights = small + 1e-9
+    centre = [np.average(axis, weights=weights) for axis in np.indices(small.shape)]
+    top, left = (round(size / 2 - middle) for size, middle in zip(shape, centre, strict=True))
+    framed = Image.new("L", (shape[1], shape[0]))
+    framed.paste(Image.fromarray(small), (left, top))
+    return np.asarray(framed)
