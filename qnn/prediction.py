@@ -30,7 +30,7 @@ def match_background(images: Array, reference: Array) -> Array:
 
     def get_border(images: Array) -> Array:
         edges = images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]
-        return np.concatenate(edges, axis=1).mean(axis=1)
+        return np.asarray(np.concatenate(edges, axis=1).mean(axis=1))
 
     if np.median(get_border(reference)) > 32:
         return images

@@ -107,7 +107,7 @@ def plan_accuracy(plan: Plan) -> Iterator[Trial]:
     yield from plan.repeat("published", "qFedInf, star", settings | {"split": "star"}, once=True)
     best: dict[str, Settings] = {
         "grad, preset deep, MNIST": {"preset": "deep"},
-        "grad, preset long, Fashion-MNIST": {"preset": "long", "data": "fashion-mnist"},
+        "grad, preset wide, Fashion-MNIST": {"preset": "wide", "data": "fashion-mnist"},
         "inf, MNIST": {"strategy": "inf"},
     }
     ablations: dict[str, Settings] = {

@@ -15,7 +15,8 @@ from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
 
-_SKILL_MIN = 0.15  # on a scale from guessing (0) to always right (1)
+_SKILL_MIN = 0.15
+_SKILL_SLIP_MAX = 0.5  # in a small step, which may be busy shedding other classes
 _SMALL_STEP = 0.5  # root mean square; angles that move further make another circuit
 
 
@@ -29,7 +30,7 @@ class AveragingStrategy:
             spec.learning_rate
         )
         self._step = jax.jit(self._apply_gradient)
-        self._parent_losses = functools.lru_cache(1)(self._compute_parent_losses)
+        self._get_parent_log_chances = functools.lru_cache(1)(self._test_parent)
 
     def get_origin(self, parameters: Floats) -> Floats:
         return parameters
@@ -51,26 +52,23 @@ class AveragingStrategy:
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array
     ) -> Assessment:
-        """How far the loss on the worker's own classes is below a bar.
+        """The worse of two measures on the worker's own classes: loss, and telling them apart.
 
-        A small step need only improve on the parent. A large one must beat guessing, both in loss
-        and in telling its own classes apart, because random parameters or swapped labels often
-        improve on a parent that was averaged from other classes.
+        A small step is held to the parent. A large one must beat guessing, because random
+        parameters often improve on a parent that was averaged from other classes.
         """
         distance = norm(values.astype(float) - parameters) / math.sqrt(len(values))
         if distance == 0:
             return Assessment(-1.0)
-        labels = np.flatnonzero(label_counts)
-        shares = label_counts[labels] / label_counts.sum()
-        losses, accuracies = self._test(values, labels)
-        bar = math.log(self._model.class_count)
+        is_own = label_counts[self._reference.labels] > 0
+        log_chances = self._model.log_probabilities(values, self._reference.inputs[is_own])
+        loss, skill = self._measure(log_chances, is_own, label_counts)
+        loss_bar, skill_bar = math.log(self._model.class_count), _SKILL_MIN
         if distance <= _SMALL_STEP:
-            bar = max(bar, dot(shares, self._parent_losses(parameters.tobytes())[labels]))
-        quality = 1 - dot(shares, losses) / bar
-        if distance > _SMALL_STEP / 2 and len(labels) > 1:
-            chance = 1 / len(labels)
-            quality = min(quality, (dot(shares, accuracies) - chance) / (1 - chance) - _SKILL_MIN)
-        return Assessment(max(quality, -1.0))
+            parents = self._get_parent_log_chances(parameters.tobytes())[is_own]
+            parent_loss, parent_skill = self._measure(parents, is_own, label_counts)
+            loss_bar, skill_bar = max(loss_bar, parent_loss), min(parent_skill, 0) - _SKILL_SLIP_MAX
+        return Assessment(max(min(1 - loss / loss_bar, skill - skill_bar), -1.0))
 
     def _apply_gradient(
         self, parameters: jax.Array, gradient: jax.Array, state: optax.OptState
@@ -94,17 +92,16 @@ class AveragingStrategy:
         rows = (order[start : start + size] for order in epochs for start in range(0, count, size))
         return map(self._shard.take, itertools.islice(rows, steps))
 
-    def _compute_parent_losses(self, parameters: bytes) -> Array:
-        labels = np.arange(self._model.class_count)
-        return self._test(np.frombuffer(parameters, np.float32), labels)[0]
+    def _test_parent(self, parameters: bytes) -> Floats:
+        vector = np.frombuffer(parameters, np.float32)
+        return self._model.log_probabilities(vector, self._reference.inputs)
 
-    def _test(self, parameters: Floats, labels: Array) -> tuple[Array, Array]:
-        """For each label: (the loss, how often it is picked from among `labels`)."""
-        samples = self._reference.take(np.isin(self._reference.labels, labels))
-        log_chances = self._model.log_probabilities(parameters, samples.inputs)
-        picks = labels[log_chances[:, labels].argmax(axis=1)]
-        rows = {label: samples.labels == label for label in labels}
-        return (
-            np.array([-log_chances[own, label].mean() for label, own in rows.items()]),
-            np.array([(picks[own] == label).mean() for label, own in rows.items()]),
-        )
+    def _measure(
+        self, log_chances: Floats, is_own: Mask, label_counts: Array
+    ) -> tuple[float, float]:
+        """(loss, skill), in the worker's mix of classes. Skill is 0 for guessing, and at best 1."""
+        labels, held = self._reference.labels[is_own], np.flatnonzero(label_counts)
+        weights = label_counts[labels] / np.bincount(labels)[labels] / label_counts.sum()
+        loss = -dot(weights, log_chances[np.arange(len(labels)), labels])
+        accuracy = dot(weights, held[log_chances[:, held].argmax(axis=1)] == labels)
+        return loss, (len(held) * accuracy - 1) / (len(held) - 1) if len(held) > 1 else 1.0

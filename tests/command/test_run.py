@@ -158,6 +158,8 @@ def test_chaos_follows_a_written_schedule(tmp_path):
         (("--data", "nmist"), "mnist-sample"),
         (("--byzantine", 3), "at least 10 members"),
         (("--local-epochs", 2), "--strategy avg"),
+        (("--attack", "noise:miner-0"), "cannot use 'miner-0'"),
+        (("--strategy", "avg", "--epsilon", 1), "--strategy grad"),
         (("--learning-rate", "nan"), "learning_rate"),
         (("--qubits", 4, "--readout", "z"), "needs 8 qubits"),
         (("--workers", 2), "--classes-per-worker 7"),

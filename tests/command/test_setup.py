@@ -32,7 +32,7 @@ def test_compose_for_any_number_of_nodes(tmp_path):
     setup = services.pop("setup")
     assert (tmp_path / setup["build"]["context"] / "Dockerfile").exists()
     assert setup["environment"]["BQFL_SEED"] == "${BQFL_SEED:-4}"
-    assert len(services) == 15
+    assert len(services) == 16
     for name, service in services.items():
         assert service["volumes"] == [f"{name}:/cluster/node"]
         assert service["ports"][0].startswith("127.0.0.1:") and service["restart"] == "no"

@@ -3,6 +3,7 @@
 import json
 import os
 
+import httpx
 import pytest
 
 from tests.support.clusters import ROOT, wait_until
@@ -44,6 +45,13 @@ class Project:
         return json.loads(self.inside(name, "bqfl", "chain", "--json", HOME, height))
 
 
+def get_observed():
+    try:
+        return httpx.get("http://127.0.0.1:8400/api/chain", trust_env=False).json()
+    except httpx.TransportError:
+        return {}
+
+
 @pytest.fixture
 def compose():
     project = Project()
@@ -68,6 +76,8 @@ def test_up_trains_to_the_same_model_as_a_local_run(compose, local_model_hash):
         )
         ports = compose.inspect(name)["HostConfig"]["PortBindings"]["7400/tcp"]
         assert [port["HostIp"] for port in ports] == ["127.0.0.1"]
+    wait_until(lambda: get_observed().get("finished"))
+    assert get_observed()["model_hash"] == local_model_hash
     compose("stop")
     assert {compose.inspect(name)["State"]["ExitCode"] for name in NAMES} == {0}
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from qnn.data import published
-from qnn.data.splits import cycle, hold_out_reference
+from qnn.data.splits import cycle, dirichlet, hold_out_reference, iid, star
 from qnn.errors import LearningError
 
 
@@ -94,3 +94,14 @@ def test_the_reference_set_is_kept_out_of_every_shard(sample):
 def test_a_split_that_leaves_a_class_untrained_is_refused(sample):
     with pytest.raises(LearningError, match="--classes-per-worker 6 or more"):
         cycle(sample.train, 8, workers=3, classes_each=2)
+
+
+def test_the_other_splits(sample):
+    assert [set(shard.labels) for shard in star(sample.train, 8, 7)] == [
+        {0, i} for i in range(1, 8)
+    ]
+    even, uneven = iid(sample.train, 7, seed=0), dirichlet(sample.train, 7, alpha=0.1, seed=0)
+    for shards, (low, high) in ((even, (0.1, 0.2)), (uneven, (0.4, 1))):
+        counts = np.array([np.bincount(shard.labels, minlength=8) for shard in shards])
+        assert counts.sum(axis=0).tolist() == [1250] * 8
+        assert low < (counts.max(axis=0) / 1250).mean() < high

@@ -13,7 +13,7 @@ from qnn.errors import LearningError
 from qnn.fusion import fuse
 from qnn.tracing import trace
 
-TRAINED = {"rx": 1, "ry": 1, "rz": 1, "rxx": 2, "ryy": 2, "rzz": 2}
+TRAINED = {"rx": 1, "ry": 1, "rz": 1, "rxx": 2, "ryy": 2, "rzz": 2, "crx": 2, "cry": 2}
 FIXED = {"h": 1, "s": 1, "t": 1, "x": 1, "y": 1, "cnot": 2, "cz": 2, "swap": 2, "toffoli": 3}
 
 
@@ -79,6 +79,19 @@ def test_a_layer_of_the_papers_circuit_is_two_matrix_products():
     assert len(fuse(trace(circuits.paper, 8, 6)).gathers) == 12
 
 
-def test_an_angle_that_is_not_linear_is_refused():
-    with pytest.raises(LearningError, match=r"a \* angle \+ b"):
-        trace(lambda circuit, angles, *_: circuit.rx(0, theta=next(angles) ** 2), 1, 1)
+@pytest.mark.parametrize("name", ["qcnn", "brickwork"])
+def test_the_other_shipped_circuits(name):
+    compare(circuits.SHIPPED[name], qubits=5, layers=2)
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (lambda circuit, angles, *_: circuit.h(0), "trains nothing"),
+        (lambda circuit, angles, *_: circuit.rq(0), "fails on 2 qubits"),
+        (lambda circuit, angles, *_: next(angles) and circuit.h(0), "depend on its angles"),
+    ],
+)
+def test_a_circuit_that_cannot_work(function, complaint):
+    with pytest.raises(LearningError, match=complaint):
+        trace(function, 2, 1)

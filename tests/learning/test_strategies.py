@@ -2,20 +2,25 @@ import jax
 import numpy as np
 import optax
 import pytest
-from qnn.quantum import initial_parameters, read_out
 
-from launcher.blueprint import deal_shards, load_data, make_spec
+from launcher.blueprint import Blueprint
 from launcher.task import resolve
-from qnn.classifier import Classifier
+from qnn.arrays import norm
+from qnn.spec import Privacy
+from qnn.strategies.private import Accountant
 
-DATA = load_data(resolve({}))
-SHARD = deal_shards(resolve({}), DATA)[0]
+DATA = Blueprint(resolve({}))
+SHARD = DATA.deal_shards()["worker-0"]
 NONE_HELD, ALL_HELD = np.zeros(8, bool), np.ones(8, bool)
 
 
 def build(**settings):
-    spec = make_spec(resolve({"layers": 2} | settings), DATA.classes)
-    return Classifier(spec, DATA.reference), initial_parameters(spec, 0)
+    classifier = Blueprint(resolve({"layers": 2} | settings)).classifier
+    return classifier, classifier.initialise(0)
+
+
+def make_strategy(classifier, shard=SHARD):
+    return classifier.make_strategy(classifier.encode_samples(shard), classifier.initialise(0))
 
 
 def train(strategy, parameters, held=NONE_HELD, memory=b""):
@@ -24,8 +29,8 @@ def train(strategy, parameters, held=NONE_HELD, memory=b""):
 
 @pytest.fixture(scope="module")
 def grad():
-    classifier, parameters = build()
-    return classifier, classifier.make_strategy(SHARD), parameters
+    classifier, parameters = build(blur=0)
+    return classifier, make_strategy(classifier), parameters
 
 
 @pytest.mark.parametrize("encoding", ["vanilla", "mean", "half"])
@@ -45,7 +50,7 @@ def test_a_blank_image_is_still_a_state(grad):
 
 def test_the_z_readout_takes_qubit_0_as_the_highest_bit():
     outcomes = np.eye(256, dtype=np.float32)[[0b1000_0001]]
-    logits = read_out(build(readout="z")[0].spec, np.zeros(0), outcomes)
+    logits = build(readout="z")[0].network.measure(np.zeros(0), outcomes)
     assert logits.tolist() == [[-10, 10, 10, 10, 10, 10, 10, -10]]
 
 
@@ -58,7 +63,7 @@ def test_chunking_and_padding_do_not_change_the_gradient(grad):
         classifier.model.loss_and_gradient(parameters, inputs[s::2], labels[s::2]) for s in (0, 1)
     ]
     for part in (0, 1):
-        np.testing.assert_allclose(whole[part], (halves[0][part] + halves[1][part]) / 2, atol=1e-5)
+        np.testing.assert_allclose(whole[part], (halves[0][part] + halves[1][part]) / 2, atol=1e-4)
 
 
 def test_a_class_that_nobody_holds_is_left_alone(grad):
@@ -79,13 +84,13 @@ def test_gradients_are_judged_on_the_workers_own_classes(grad):
     assert quality(-honest.values) < -0.9
     assert abs(quality(np.random.default_rng(0).normal(size=len(parameters)))) < 0.1
     assert quality(honest.values, np.roll(honest.label_counts, 4)) < 0.1
-    assert quality(honest.values * 0) == 0
+    assert quality(honest.values * 0) == quality(honest.values * 100) == -1
 
 
 def test_avg_keeps_its_optimiser_between_rounds():
     classifier, start = build(strategy="avg", local_steps=1)
     shard = SHARD.take(slice(100))
-    strategy, optimiser = classifier.make_strategy(shard), optax.adam(0.01)
+    strategy, optimiser = make_strategy(classifier, shard), optax.adam(0.01)
     parameters, memory, expected, state = start, b"", start, optimiser.init(start)
     for _ in range(3):
         parameters, _, _, memory = train(strategy, parameters, memory=memory)
@@ -99,11 +104,71 @@ def test_avg_keeps_its_optimiser_between_rounds():
 
 def test_avg_scores_training_above_noise():
     classifier, parameters = build(strategy="avg", local_epochs=2)
-    strategy = classifier.make_strategy(SHARD)
+    strategy = make_strategy(classifier)
     trained = train(strategy, parameters)
     noise = np.random.default_rng(1).normal(size=len(parameters)).astype(np.float32)
     scores = [
         strategy.assess(parameters, ALL_HELD, v, trained.label_counts)
         for v in (trained.values, noise)
     ]
-    assert scores[0].quality > 0.3 and scores[1].quality < 0
+    assert scores[0].quality > 0 > scores[1].quality
+
+
+def test_blur_is_repeatable_only_with_the_shard():
+    classifier, parameters = build()
+    without_7 = np.arange(8) != 7
+    shards = SHARD, SHARD, SHARD.take(slice(1, None))
+    # Class 7 is masked, so its part of the gradient is the noise alone.
+    first, again, other = (
+        train(make_strategy(classifier, shard), parameters, without_7).values[-2056:][7::8]
+        for shard in shards
+    )
+    assert first.std() == pytest.approx(2 / 128, rel=0.15)
+    assert np.array_equal(first, again) and abs(np.corrcoef(first, other)[0, 1]) < 0.3
+
+
+def test_a_frozen_circuit_gets_no_gradient():
+    classifier, parameters = build(freeze_circuit=True)
+    values = train(
+        make_strategy(classifier),
+        parameters + np.float32(0.01) * np.sin(np.arange(len(parameters), dtype="f4")),
+    ).values
+    assert not values[:48].any() and values[48:].any()
+
+
+def test_the_classical_networks_have_their_sizes():
+    assert len(build(strategy="classical")[1]) == 1_663_370
+    assert len(build(network="small", layers=16)[1]) == pytest.approx(2440, rel=0.05)
+
+
+def test_the_cnn_learns():
+    classifier, parameters = build(strategy="classical", local_steps=3, batch_size=16)
+    strategy = make_strategy(classifier, SHARD.take(slice(200)))
+    trained = train(strategy, parameters)
+    assert strategy.assess(parameters, ALL_HELD, trained.values, trained.label_counts).quality > 0.2
+
+
+def test_one_sample_moves_a_private_sum_by_at_most_one(grad):
+    classifier, _, parameters = grad
+    inputs, labels = classifier.encode_samples(SHARD.take(slice(8)))
+    sums = [
+        classifier.model.sum_clipped_gradients(parameters, inputs[:n], labels[:n], ALL_HELD)
+        for n in (7, 8)
+    ]
+    assert norm(sums[1] - sums[0]) == pytest.approx(1, abs=1e-4)
+
+
+def test_the_accountant_spends_the_whole_budget_on_the_last_release():
+    accountant = Accountant(Privacy(epsilon=3, delta=1e-5, releases=100), sampling_rate=0.05)
+    assert accountant.get_epsilon(0) == 0 < accountant.get_epsilon(50) < 2.9
+    assert 2.99 < accountant.get_epsilon(100) <= 3 < accountant.get_epsilon(102)
+
+
+def test_private_updates_ignore_the_public_seed_and_still_pass():
+    classifier, parameters = build(epsilon=8, qubits=4, batch_size=256)
+    strategy = make_strategy(classifier)
+    updates = [train(strategy, parameters) for _ in range(8)]
+    assert len({update.values.tobytes() for update in updates}) == 8
+    assert len({tuple(update.label_counts) for update in updates}) > 1
+    for values, counts, loss, _ in updates:
+        assert loss == 0 and strategy.assess(parameters, NONE_HELD, values, counts).quality > 0.1

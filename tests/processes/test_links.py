@@ -4,7 +4,6 @@ import socket
 import time
 
 import pytest
-from msgspec.structs import replace
 
 from launcher.cluster import Cluster
 from launcher.hosts import on_loopback
@@ -20,6 +19,7 @@ from node.sim.toy import get_identity, get_member
 from tests.support.clusters import (
     TOY_COMMAND,
     bqfl,
+    change_settings,
     get_height,
     get_report,
     get_top,
@@ -37,10 +37,6 @@ def has_ipv6():
     except OSError:
         return False
     return True
-
-
-def change_settings(home, **changes):
-    home.write_settings(replace(home.read_settings(), **changes))
 
 
 def get_link(cluster, to):

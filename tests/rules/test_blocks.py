@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ledger.blocks import Contents, apply_commit, mine
 from ledger.codec import unpack_vector
 from ledger.errors import RuleError
-from ledger.genesis import Average
+from ledger.genesis import Average, Keep
 from ledger.records import Header
 from ledger.signing import read
 from ledger.state import Chain
@@ -154,3 +154,33 @@ def test_replaying_a_commit_gives_the_miners_state():
     chain = blocks.start()
     executed = blocks.execute(chain)
     assert apply_commit(chain, blocks.certify(chain, executed.block)).state == executed.chain.state
+
+
+@pytest.mark.parametrize(
+    ("combination", "expected"),
+    [("mean", 144), ("median", 4), ("trimmed-mean", 4), ("multi-krum", 4)],
+)
+def test_the_defences_to_compare_with(averaging, combination, expected):
+    task = averaging.genesis.task
+    task = replace(task, screening=replace(task.screening, combination=combination))
+    chain = Chain.start(replace(averaging.genesis, task=task))
+    values = zip(chain.workers, [2, 3, 4, 5, 6, 1088, -100], strict=True)
+    updates = [blocks.update(chain, worker, [value] * 4) for worker, value in values]
+    np.testing.assert_allclose(get_model(blocks.execute(chain, updates)), [expected] * 4)
+
+
+def test_kept_updates_outlive_their_workers_absence(averaging):
+    chain = Chain.start(
+        replace(averaging.genesis, task=replace(averaging.genesis.task, aggregation=Keep()))
+    )
+    chain = blocks.execute(
+        chain, [blocks.update(chain, w, [99, 1, 1, 1]) for w in chain.workers[:4]]
+    ).chain
+    chain = blocks.execute(
+        chain, [blocks.update(chain, w, [99, 2, 2, 2]) for w in chain.workers[2:5]]
+    ).chain
+    assert chain.state.contributors == chain.workers[:5]
+    assert (
+        unpack_vector(chain.state.parameters).reshape(5, 4)[:, :2].tolist()
+        == [[10, 1]] * 2 + [[10, 2]] * 3
+    )

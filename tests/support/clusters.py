@@ -5,6 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from launcher.audit import audit
 from launcher.cluster import Cluster
 from launcher.folder import with_addresses
@@ -73,3 +75,7 @@ def assert_chains_agree(cluster):
 def bqfl(*arguments, **options):
     command = [*BQFL, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+
+
+def change_settings(home, **changes):
+    home.write_settings(replace(home.read_settings(), **changes))

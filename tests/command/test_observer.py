@@ -1,0 +1,145 @@
+"""The observer's API and page, beside a real cluster of four that is still training."""
+
+import json
+import shutil
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from launcher.cluster import Cluster
+from launcher.hosts import on_loopback
+from ledger.codec import sha256
+from node.chains import StoredChain
+from node.home import find_homes
+from qnn.data.samples import Samples
+from tests.support.clusters import (
+    assert_chains_agree,
+    bqfl,
+    change_settings,
+    wait_for_blocks,
+    wait_until,
+)
+
+pytestmark = pytest.mark.xdist_group("observer")
+
+TASK = "--workers", 3, "--miners", 1, "--classes-per-worker", 6, "--layers", 1, "--rounds", 20_000
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+class Observed(NamedTuple):
+    cluster: Cluster
+    http: httpx.Client
+    test: Samples
+
+
+@pytest.fixture(scope="module")
+def observed(tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("observed"), on_loopback("a", None)["a"]
+    assert bqfl("init", folder, "--observe", *TASK).returncode == 0
+    client = httpx.Client(base_url=f"http://{address}", timeout=120, trust_env=False)
+    with Cluster(find_homes(folder)) as cluster, client:
+        change_settings(cluster.homes["observer"], http=str(address))
+        cluster.start()
+        wait_for_blocks(cluster, 60)
+        wait_until(lambda: client.get("/health").json()["height"] >= 60)
+        yield Observed(cluster, client, Samples.load(folder / "test.npz"))
+
+
+def test_predictions_name_the_model_that_answered(observed):
+    images, labels = observed.test.take(slice(200))
+    batch = observed.http.post("/api/predict/batch", json={"inputs": images.tolist()}).json()
+    assert np.mean([int(ranking[0]["label"]) for ranking in batch["rankings"]] == labels) > 0.8
+    with StoredChain(observed.cluster.homes["observer"]) as stored:
+        assert sha256(stored.store.get_parameters(batch["height"])).hex() == batch["model_hash"]
+    one = observed.http.post("/api/predict", json={"input": images[0].ravel().tolist()}).json()
+    chances = [rank["probability"] for rank in one["ranking"]]
+    assert chances == sorted(chances, reverse=True) and sum(chances) == pytest.approx(1, abs=1e-4)
+
+
+def test_the_chain_its_events_and_its_metrics(observed):
+    get = observed.http.get
+    assert [member["name"] for member in get("/api/members").json() if member["up"]] == [
+        "miner-0",
+        "worker-0",
+        "worker-1",
+        "worker-2",
+    ]
+    assert [block["height"] for block in get("/api/blocks?before=9&limit=2").json()] == [8, 7]
+    assert len(get("/api/blocks/7").json()["updates"][0]["marks"]) == 3
+    assert 'bqfl_member_up{member="miner-0"} 1.0' in get("/metrics").text
+    assert "/api/predict/batch" in get("/openapi.json").json()["paths"]
+    with observed.http.stream("GET", "/api/events") as stream:
+        heights = (json.loads(line[5:])["height"] for line in stream.iter_lines() if line)
+        first = next(heights)
+        assert any(height > first for height in heights)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "code", "complaint"),
+    [
+        ("/api/predict", "{", 422, "JSON"),
+        ("/api/predict", '{"input": [1, 2, 3]}', 422, "784 pixels"),
+        ("/api/predict", '{"input": [[NaN]]}', 422, "finite"),
+        ("/api/predict", '{"input": [[1], [2, 3]]}', 422, "differ in length"),
+        ("/api/predict", '{"input": [["1"]]}', 422, "numbers"),
+        ("/api/predict", '{"input": [[300]]}', 422, "0 to 255"),
+        ("/api/predict", '{"input": ' + "[" * 100_000, 400, "body"),
+        ("/api/predict/batch", json.dumps({"inputs": [[[0]]] * 1025}), 422, "at most 1024"),
+        ("/api/predict", " " * (17 << 20), 413, ""),
+    ],
+    ids=range(9),
+)
+def test_bad_requests(observed, path, body, code, complaint):
+    response = observed.http.post(path, content=body, headers={"content-type": "application/json"})
+    assert response.status_code == code and complaint in response.text
+
+
+def test_other_refusals(observed):
+    assert observed.http.get("/api/blocks/999999999").status_code == 404
+    assert observed.http.get("/health", headers={"host": "elsewhere.example"}).status_code == 400
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+def test_the_page_while_nodes_die(observed):
+    cluster, url, complaints = observed.cluster, str(observed.http.base_url), []
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.set_default_timeout(120_000)
+        page.on("pageerror", complaints.append)
+        page.on(
+            "request", lambda request: request.url.startswith(url) or complaints.append(request.url)
+        )
+        page.goto(url)
+        expect(page.locator("#up")).to_have_text("4 of 4 up")
+        expect(page.locator("#learning .scatterlayer .trace")).to_have_count(2)
+        expect(page.locator("#circuit rect")).to_have_count(24)
+        page.fill("#chosen", "7")
+        expect(page.locator("#block-note")).to_contain_text("7, by")
+
+        page.locator("#pad").scroll_into_view_if_needed()
+        pad = page.locator("#pad").bounding_box()
+        page.mouse.move(pad["x"] + 32, pad["y"] + 15)  # a stroke in a corner, to need centring
+        page.mouse.down()
+        page.mouse.move(pad["x"] + 28, pad["y"] + 140, steps=5)
+        page.mouse.up()
+        expect(page.locator("#ranking td").first).to_have_text("1")
+
+        cluster.kill("miner-0", "worker-2")
+        expect(page.locator("#pause")).to_have_text(
+            "Paused, waiting for a quorum of 3: miner-0, worker-2"
+        )
+        expect(page.locator("#members .down")).to_have_text(["miner-0", "worker-2"])
+        cluster.start()
+        expect(page.locator("#up")).to_have_text("4 of 4 up")
+        expect(page.locator("#pause")).to_be_hidden()
+    assert not complaints
+
+
+def test_the_chain_does_not_need_its_observer(observed):
+    observed.cluster.kill("observer", "miner-0")
+    wait_for_blocks(observed.cluster)
+    assert_chains_agree(observed.cluster)

@@ -1,0 +1,61 @@
+"""Each attack against real training, on a small circuit."""
+
+import functools
+
+import pytest
+
+from launcher.research.runner import Trial, run_simulated
+
+SMALL = {"qubits": 6, "layers": 2, "rounds": 60}
+ATTACKERS = ("worker-2", "worker-5")
+
+
+def run(absent=(), **settings):
+    return run_simulated(Trial("", "", SMALL | settings, absent=absent))[1]
+
+
+@functools.cache
+def get_accuracy_without_them():
+    return run(absent=ATTACKERS).accuracy
+
+
+def get_stakes(record):
+    return {name: curve[record.rounds] for name, curve in record.stakes.items() if "worker" in name}
+
+
+@pytest.mark.parametrize(
+    "kind", ["noise", "sign-flip", "label-flip", "scale", "free-ride", "free-ride-copy"]
+)
+@pytest.mark.xdist_group("attacks")
+def test_poison_is_refused_and_costs_stake(kind):
+    record = run(attack=(f"{kind}:{','.join(ATTACKERS)}",))
+    stakes = get_stakes(record)
+    assert record.accuracy > get_accuracy_without_them() - 0.02
+    assert max(stakes.pop(name) for name in ATTACKERS) < min(stakes.values())
+    assert not any(record.refused_shares[name] for name in stakes)
+
+
+def test_without_a_defence_poison_works():
+    assert run(attack=("sign-flip:worker-2,worker-5",), defence="none").accuracy < 0.6
+
+
+def test_an_attack_can_begin_later():
+    assert run(attack=("scale:worker-2@45",)).refused_shares["worker-2"] == pytest.approx(0.25)
+
+
+def test_lying_validators_change_no_outcome_and_earn_less():
+    record = run(attack=("vote-flip:worker-2,worker-5",))
+    stakes = get_stakes(record)
+    assert not any(record.refused_shares.values())
+    assert max(stakes.pop(name) for name in ATTACKERS) < min(stakes.values())
+
+
+def test_the_backdoor_and_the_adaptive_attack_get_past_validators():
+    record = run(attack=("backdoor:worker-2", "adaptive:worker-5"))
+    assert record.refused_shares["worker-5"] < 0.1
+    assert record.backdoor_rate > 0.1
+
+
+def test_inf_refuses_swapped_labels():
+    record = run(strategy="inf", rounds=3, attack=("label-flip:worker-2",))
+    assert record.refused_shares["worker-2"] == 1 and record.accuracy > 0.9
