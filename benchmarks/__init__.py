@@ -1,0 +1,1 @@
+"""Measures speed. `python -m benchmarks --help` lists what. Run nothing else meanwhile."""

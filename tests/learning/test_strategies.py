@@ -103,7 +103,7 @@ def test_avg_keeps_its_optimiser_between_rounds():
 
 
 def test_avg_scores_training_above_noise():
-    classifier, parameters = build(strategy="avg", local_epochs=2)
+    classifier, parameters = build(strategy="avg", layers=6)
     strategy = make_strategy(classifier)
     trained = train(strategy, parameters)
     noise = np.random.default_rng(1).normal(size=len(parameters)).astype(np.float32)

@@ -1,1 +1,0 @@
-"""The same work, done with the tools that BQFL competes with."""
