@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _PAPER_CLASS_COUNT = 8
 _IMAGE_QUBITS = 8
 _TABLE_QUBITS = range(4, 11)
+_CIRCUIT_SIZE_MAX = 2**20  # layers times amplitudes
+_DENSITY_QUBITS_MAX = 10
 _PAY = rules.Pay(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50)
 _STAKE_MIN = 1000
 
@@ -155,6 +157,15 @@ class Blueprint:
             raise UserError(
                 f"the {task.readout} readout needs {qubits_min[task.readout]} qubits for "
                 f"{class_count} classes, not {qubits}; raise --qubits or use --readout trained"
+            )
+        if task.layers << qubits > _CIRCUIT_SIZE_MAX:
+            raise UserError(
+                f"{task.layers} layers on {qubits} qubits would take too much memory; "
+                f"lower --qubits, or --layers to {_CIRCUIT_SIZE_MAX >> qubits}"
+            )
+        if task.strategy == "inf" and qubits > _DENSITY_QUBITS_MAX:
+            raise UserError(
+                f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
             )
         from qnn.tracing import trace  # loads tensorcircuit
 

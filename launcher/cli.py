@@ -1,6 +1,7 @@
 """The entry point. Commands import JAX and ZeroMQ only when they need them."""
 
 import contextlib
+import io
 import logging
 import os
 import sys
@@ -52,6 +53,8 @@ def main() -> None:
 
 
 def _run_command() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names may be in any script
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qnn").setLevel(logging.INFO)
     try:

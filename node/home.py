@@ -118,7 +118,7 @@ class Home:
 
     def read_genesis(self) -> Genesis:
         if not self.genesis_path.exists():
-            raise NodeError(f"{self.path} has no genesis yet; give it one with `bqfl join`")
+            raise NodeError(f"{self.path} has no genesis; run `bqfl join`, or copy a peer's")
         try:
             genesis: Genesis = decode(self.genesis_path.read_bytes(), Genesis)
             check_genesis(genesis)

@@ -112,7 +112,7 @@ def join(
     """
     target = Home(home)
     settings, identity = target.read_settings(), target.read_identity()
-    if target.genesis_path.exists():
+    if target.genesis_path.exists() or target.log_path.exists():
         raise UserError(f"{home} has joined a chain already; make a new home with `bqfl card`")
     if (settings.role == "worker") != (data is not None):
         raise UserError("a worker trains on its own samples and a miner has none; check --data")

@@ -37,7 +37,7 @@ class Collection:
 
     def add_verdict(self, verdict: Authentic[Verdict]) -> None:
         self.verdicts[verdict.signer] = verdict
-        if len(self.verdicts) == self._context.chain.faulty_max + 1:
+        if len(self.verdicts) == self._context.chain.faulty_max + 1 and not self.is_closed:
             self.scoring_s = max(0.0, self._context.now - self._updates_closed_at)
 
     def get_missing_updates(self) -> list[Name]:

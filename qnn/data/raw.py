@@ -1,5 +1,6 @@
 """Samples as a user's file gives them, and how they are made to fit a task."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,8 +26,9 @@ class Raw(NamedTuple):
 
 
 def spell(name: object) -> str:
-    """One spelling for names that differ only in spaces, or as 1 differs from 1.0."""
-    text = " ".join(str(name.decode() if isinstance(name, bytes) else name).split())
+    """One spelling for names that look alike, or differ only as 1 differs from 1.0."""
+    text = unicodedata.normalize("NFKC", str(name.decode() if isinstance(name, bytes) else name))
+    text = "".join(filter(str.isprintable, " ".join(text.split())))
     whole, _, fraction = text.partition(".")
     return whole if whole.lstrip("-").isdecimal() and not fraction.strip("0") else text
 

@@ -37,10 +37,22 @@ def read(tmp_path, text, label=None):
         "Trees of 2026,,\n\n" + CLEAN.replace("\n5.5", "\n,,\n\n5.5") + "\n\n",
         CLEAN.replace("\n", ",,\n"),
         CLEAN.partition("\n")[2],
+        "rings,height,kind\nyears,m,name\n" + "".join(f"{b},{a},{c}\n" for a, b, c in ROWS),
         "kind,rings,height\n" + "".join(",".join(row[::-1]) + "\n" for row in ROWS),
         ",height,rings,kind\n" + "".join(f"{i},{','.join(row)}\n" for i, row in enumerate(ROWS)),
     ],
-    ids=["windows", "european", "tabs", "shouted", "title", "padded", "bare", "reordered", "index"],
+    ids=[
+        "windows",
+        "european",
+        "tabs",
+        "shouted",
+        "title",
+        "padded",
+        "bare",
+        "units",
+        "reordered",
+        "index",
+    ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
     inputs, labels = read(tmp_path, text)
