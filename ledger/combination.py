@@ -13,7 +13,12 @@ Vector = NDArray[np.float64]
 
 
 def get_squared_norm(vector: Vector) -> float:
-    return math.fsum((vector * vector).tolist())
+    """Adds in a fixed tree, by folding in half. `math.fsum` would do, but is ten times slower."""
+    squares = np.zeros(1 << (len(vector) - 1).bit_length())
+    squares[: len(vector)] = vector * vector
+    while half := len(squares) // 2:
+        squares = squares[:half] + squares[half:]
+    return float(squares[0])
 
 
 def mean(vectors: Iterable[Vector], weights: Sequence[int], faulty_max: int) -> Vector:
