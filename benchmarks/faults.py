@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import get_height, start_cluster, wait_until
-from launcher.chaos import get_first_commit_times, read_commit_times
 from launcher.cluster import Cluster
+from launcher.recovery import get_first_commit_times, read_commit_times
 from node.store import Store
 
 WINDOW_S = 4.0

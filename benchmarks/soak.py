@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks.common import get_height, start_cluster, wait_until
 from launcher.audit import audit
-from launcher.chaos import read_commit_times
 from launcher.cluster import Cluster
+from launcher.recovery import read_commit_times
 from node.report import read_report
 
 BLOCKS = 5000

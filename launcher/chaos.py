@@ -1,12 +1,10 @@
-"""Faults on a schedule, written or seeded, and how long the chain took to get over each."""
+"""Faults on a schedule, written or seeded."""
 
-import bisect
-import itertools
 import math
 import random
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -15,15 +13,11 @@ from msgspec import Meta, Struct
 from launcher.cluster import Cluster
 from launcher.errors import UserError
 from ledger.state import Chain
-from node.errors import NodeError
 from node.files import read_toml
-from node.home import Home
-from node.store import Store
 
 Action = Literal["kill", "restart", "freeze", "partition"]
 
-_UNDOING = {"kill": "restart", "freeze": "thaw", "partition": "heal"}
-_IN_STEP_S = 0.5  # a node that commits a block this soon after the first has caught up
+UNDOING = {"kill": "restart", "freeze": "thaw", "partition": "heal"}
 
 
 class Fault(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,14 +35,6 @@ class Deed(NamedTuple):
     at: float  # by the wall clock, like the times in the stores
     action: str
     nodes: tuple[str, ...]
-
-
-class Recovery(Struct):
-    seconds: float  # from launch
-    action: str
-    nodes: tuple[str, ...]
-    longest_pause_seconds: float | None  # without a block, from this deed until the next
-    caught_up_seconds: float | None  # until the last of the returning nodes was in step
 
 
 def load_schedule(seed_or_file: str, names: Sequence[str], rounds: int, spare: int) -> list[Fault]:
@@ -107,7 +93,7 @@ class Chaos:
                 chain.is_finished and (until < math.inf or fault.action != "kill")
             ):
                 self._in_force.remove(entry)
-                self._do(_UNDOING[fault.action], fault.nodes)
+                self._do(UNDOING[fault.action], fault.nodes)
 
     def _strike(self, fault: Fault) -> None:
         if fault.action == "restart":
@@ -133,48 +119,3 @@ class Chaos:
                     f.nodes for _, f in self._in_force if f.action == "partition"
                 )
         self._say(f"chaos: {action} {', '.join(nodes)}")
-
-
-def read_commit_times(home: Home) -> list[float]:
-    try:
-        with Store(home.store_path) as store:
-            return [store.get_timing(h + 1).committed_at for h in range(store.get_state().height)]
-    except NodeError:
-        return []
-
-
-def get_first_commit_times(times: Mapping[str, list[float]]) -> list[float]:
-    return [min(each) for each in itertools.zip_longest(*times.values(), fillvalue=math.inf)]
-
-
-def measure_recoveries(
-    deeds: Sequence[Deed], homes: Mapping[str, Home], launched_at: float
-) -> list[Recovery]:
-    times = {name: read_commit_times(home) for name, home in homes.items()}
-    first = get_first_commit_times(times)
-    recoveries = []
-    for deed, until in zip(deeds, [*(deed.at for deed in deeds[1:]), math.inf], strict=False):
-        window = first[bisect.bisect(first, deed.at) : bisect.bisect(first, until) + 1]
-        pauses = [later - earlier for earlier, later in itertools.pairwise([deed.at, *window])]
-        caught_up = math.inf
-        if deed.action in _UNDOING.values():
-            caught_up = (
-                max(_get_caught_up_at(times[n], first, deed.at) for n in deed.nodes) - deed.at
-            )
-        recoveries.append(
-            Recovery(
-                round(deed.at - launched_at, 2),
-                deed.action,
-                deed.nodes,
-                round(max(pauses), 2) if pauses else None,
-                round(caught_up, 2) if caught_up < math.inf else None,
-            )
-        )
-    return recoveries
-
-
-def _get_caught_up_at(own: list[float], first: list[float], since: float) -> float:
-    for height, (at, first_at) in enumerate(zip(own, first, strict=False), 1):
-        if at >= since and (at - first_at <= _IN_STEP_S or height == len(first)):
-            return at
-    return math.inf

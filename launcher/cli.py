@@ -1,10 +1,12 @@
 """The entry point. Commands import JAX and ZeroMQ only when they need them."""
 
 import contextlib
+import errno
 import io
 import logging
 import os
 import sys
+import threading
 
 import click
 
@@ -21,6 +23,13 @@ from launcher.commands import (
     status,
     verify,
 )
+
+_CURES = {
+    errno.ENOSPC: "; free some space and start again",
+    errno.ENOENT: "; check the path",
+    errno.EEXIST: "; choose another name",
+    errno.EACCES: "; check its owner and mode",
+}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -46,6 +55,8 @@ for command in (
 
 def main() -> None:
     code = _run_command()
+    if threading.active_count() == 1:
+        sys.exit(code)
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     # A node's threads may be in the middle of a JAX call, which an orderly exit would crash.
@@ -69,6 +80,7 @@ def _run_command() -> int:
         problem = str(error)
     except OSError as error:
         problem = f"{error.filename or 'the system says'}: {error.strerror or error}"
+        problem += _CURES.get(error.errno or 0, "")
     except click.Abort:
         return 130
     click.echo(f"error: {problem}", err=True)

@@ -10,19 +10,18 @@ from typing import Any
 import msgspec
 
 from launcher import hosts
-from launcher.chaos import (
-    Chaos,
-    Fault,
-    Recovery,
-    get_first_commit_times,
-    measure_recoveries,
-    read_commit_times,
-)
+from launcher.chaos import Chaos, Fault
 from launcher.cluster import Cluster
 from launcher.disk import check_disk
 from launcher.errors import UserError
 from launcher.folder import RunFolder, with_addresses
 from launcher.progress import Follower, Snapshot
+from launcher.recovery import (
+    Recovery,
+    get_first_commit_times,
+    measure_recoveries,
+    read_commit_times,
+)
 from launcher.task import Task, get_roles, to_settings
 from launcher.views import View
 from node.chains import StoredChain, get_furthest

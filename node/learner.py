@@ -45,7 +45,7 @@ class QnnLearner:
         held, counts = self._get_mask(job.held_classes), np.array(job.update.label_counts)
         with np.errstate(all="ignore"):  # a hostile update may overflow
             quality, expected_norm = self.strategy.assess(parameters, held, values, counts)
-            if not -1 <= quality <= 1 or self._is_copy(parameters, values, job.earlier):
+            if not -1 <= quality <= 1 or self._is_copy(parameters, values, job):
                 quality = -1.0
         return Mark(job.digest, round(SCORE_MAX * quality), expected_norm)
 
@@ -65,9 +65,14 @@ class QnnLearner:
             vector, first_class, vector + np.float32(0.01), first_class.astype(int)
         )
 
-    def _is_copy(self, parameters: Floats, values: Floats, earlier: tuple[bytes, ...]) -> bool:
+    def _is_copy(self, parameters: Floats, values: Floats, job: Score) -> bool:
+        """An update that resembles its own worker's last is the original, whoever was quicker."""
         near = _COPY_DISTANCE_MAX * norm(values - self.strategy.get_origin(parameters))
-        return any(norm(values - unpack_vector(other)) < near for other in earlier)
+
+        def resembles(other: bytes | None) -> bool:
+            return other is not None and norm(values - unpack_vector(other)) < near
+
+        return any(map(resembles, job.earlier)) and not resembles(job.own_last)
 
     def _get_mask(self, classes: tuple[int, ...]) -> Mask:
         mask = np.zeros(self._genesis.task.class_count, bool)

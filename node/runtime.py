@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import signal
 import threading
 import time
@@ -13,16 +12,16 @@ from ledger.genesis import Genesis
 from ledger.records import Commit
 from ledger.signing import Signer
 from ledger.state import Chain
-from node.core.events import Effects, Event, LearnerReady, Orders
+from node.core.events import Effects, Event, LearnerReady
 from node.core.jobs import Job, LoadedLearner, Train, run_job
-from node.core.limits import TICK_S, Limits
+from node.core.limits import Limits
 from node.core.machine import Core
 from node.core.wire import Blocks
-from node.errors import NodeError
 from node.home import Home
 from node.lanes import Lanes
-from node.net.addresses import Address, parse_peer_address
+from node.net.addresses import Address
 from node.net.transport import Transport
+from node.orders import OrderReader
 from node.reporter import Reporter
 from node.stopwatch import Stopwatch
 from node.store import Store
@@ -44,7 +43,6 @@ class Runtime:
         settings, identity = home.read_settings(), home.read_identity()
         resources.enter_context(home.lock())
         self.supervision = Supervision()
-        self._home = home
         self._store = resources.enter_context(Store(home.store_path, is_writer=True))
         signer = Signer(settings.name, identity, genesis.hash)
         saved = self._store.load(genesis)
@@ -61,8 +59,7 @@ class Runtime:
         self._stopwatch = Stopwatch()
         self._is_stopping = False
         self._has_appraised = False
-        self._orders_version: tuple[object, ...] = ()
-        self._orders_due = -math.inf
+        self._orders = OrderReader(home, self._transport)
         log.info(
             "listening on %s at height %d of chain %s",
             settings.bind,
@@ -93,9 +90,10 @@ class Runtime:
 
         if load_learner:
             self._lanes.submit("train", functools.partial(self._load, load_learner))
-        events = self._read_orders()
+        events: list[Event] = []
         while not self._is_stopping:
             before, now = self._core.chain, time.monotonic()
+            events += self._orders.poll(now, before, self.supervision.wait_for_all)
             effects = self._core.step(now, events)
             if effects.has_mined:
                 self._stopwatch.add("mine", time.monotonic() - now)
@@ -104,9 +102,6 @@ class Runtime:
             self._tell_people(before, effects.writes.commits, effects.warnings)
             events = self._transport.poll(effects.wake_at, self._lanes.bell.fileno())
             events += self._lanes.collect()
-            events += self._poll_orders(
-                is_forced=before.state.epoch != self._core.chain.state.epoch
-            )
         log.info("stopped at height %d", self._core.chain.state.height)
 
     def _load(self, load_learner: Callable[[], LoadedLearner]) -> LearnerReady:
@@ -155,45 +150,3 @@ class Runtime:
             chain.model_hash.hex()[:16],
             self._learner.appraise(chain.state.parameters),
         )
-
-    def _poll_orders(self, is_forced: bool) -> list[Event]:
-        now = time.monotonic()
-        if now < self._orders_due and not is_forced:
-            return []
-        self._orders_due = now + TICK_S
-        try:
-            return self._read_orders()
-        except NodeError as error:
-            log.warning("keeping the old settings: %s", error)
-            return []
-
-    def _read_orders(self) -> list[Event]:
-        """Follows the operator's files and the members on the chain, if any has changed."""
-        home, chain = self._home, self._core.chain
-        paths = home.settings_path, home.approval_path, home.transfer_path
-        supervision = self.supervision
-        version = (
-            chain.state.epoch,
-            supervision,
-            *(p.exists() and p.stat().st_mtime_ns for p in paths),
-        )
-        if version == self._orders_version:
-            return []
-        self._orders_version = version
-        me = self._core.context.me
-        keys = {name: member.link_key for name, member in chain.admitted.items() if name != me}
-        known = {name: a for name, link in self._transport.links.items() if (a := link.configured)}
-        self._transport.set_peers(keys, known)  # first, so that a typo cannot keep a key admitted
-        settings = home.read_settings()
-        addresses = {name: parse_peer_address(name, text) for name, text in settings.peers.items()}
-        self._transport.set_peers(keys, addresses)
-        if settings.advertise:
-            parse_peer_address(me, settings.advertise)
-        return [
-            Orders(
-                supervision.wait_for_all,
-                home.read_approval(),
-                home.read_transfer(),
-                settings.advertise,
-            )
-        ]

@@ -46,7 +46,7 @@ def report(folder: Path, model: DelayModel) -> None:
     """Draw a run's figures and tables, into DIR/report: PNG, CSV and one HTML page."""
     from launcher.research import figures
     from launcher.research.exhibits import publish
-    from launcher.research.record import record_folder
+    from launcher.research.measured import record_folder
 
     record = record_folder(folder, checkpoints=30)
     systems = {record.task["strategy"]: [record]}
@@ -80,7 +80,8 @@ def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: Dela
     privacy     accuracy under a privacy budget, and what an update leaks
     """
     from launcher.research.exhibits import publish
-    from launcher.research.experiments import EXPERIMENTS, Plan
+    from launcher.research.experiments import EXPERIMENTS
+    from launcher.research.experiments.plan import Plan
     from launcher.research.runner import run_trials
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

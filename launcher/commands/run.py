@@ -15,7 +15,7 @@ from node.net.addresses import Address
 from node.observer.server import get_url
 
 if TYPE_CHECKING:
-    from launcher.chaos import Recovery
+    from launcher.recovery import Recovery
 
 
 @click.command()

@@ -2,16 +2,12 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from launcher.errors import UserError
-from launcher.folder import RunFolder
 from launcher.task import Task, get_attacks, to_settings
 from ledger.blocks import apply_commit
 from ledger.codec import unpack_vector
@@ -20,11 +16,6 @@ from ledger.records import Commit, Header, Update
 from ledger.signing import read
 from ledger.state import Chain
 from node.attacks.learners import BACKDOOR_TARGET, add_trigger
-from node.chains import StoredChain
-from node.errors import NodeError
-from node.home import find_homes
-from node.stopwatch import Timing
-from node.store import Store
 from qnn.classifier import Classifier
 from qnn.data.samples import Samples
 from qnn.densities import LowRankMixture
@@ -177,54 +168,3 @@ def _describe_workers(
         record.samples_per_round = (
             task.local_steps * task.batch_size or task.local_epochs * record.samples_per_round
         )
-
-
-def record_folder(path: Path, checkpoints: int) -> Record:
-    folder = RunFolder(path)
-    if not folder.task_path.exists():
-        raise UserError(f"{path} is not a run's folder; give one made by `bqfl run` or `bqfl init`")
-    with StoredChain.longest(path) as stored, ExitStack() as stack:
-        heights = range(1, stored.get_tip().state.height + 1)
-        if not heights:
-            raise UserError(f"{path} has no blocks yet; run it first")
-        commits, test = map(stored.store.get_commit, heights), Samples.load(folder.test_path)
-        record = record_chain(
-            folder.read_task({}), stored.genesis, commits, stored.classifier, test, checkpoints
-        )
-        stores = {}
-        for home in find_homes(path):
-            with suppress(NodeError):
-                store = stack.enter_context(Store(home.store_path))
-                stores[home.read_settings().name] = store, store.get_state().height
-        sent_bytes = 0
-        for height in heights:
-            timings = {
-                name: s.get_timing(height) for name, (s, head) in stores.items() if head >= height
-            }
-            sent_bytes += sum(timing.sent_bytes for timing in timings.values())
-            for phase, seconds in _get_phases(timings).items():
-                if seconds:
-                    curve = record.timings.setdefault(phase, {})
-                    curve[stored.get_header(height).rounds_trained] = statistics.fmean(seconds)
-    record.is_simulated, record.sent_bytes_per_block = False, sent_bytes / len(heights)
-    return record
-
-
-def _get_phases(timings: dict[str, Timing]) -> dict[str, Sequence[float]]:
-    """For one block, what each phase took on each node that had a part in it."""
-    signed_at = {
-        name: t.update_arrivals[name] for name, t in timings.items() if name in t.update_arrivals
-    }
-    each = timings.values()
-    return {
-        "training": [t.training_s for t in each if t.training_s],
-        "validation": [t.validation_s for t in each if t.validation_s],
-        "block generation": [t.generation_s for t in each if t.generation_s],
-        "commit": [t.committed_at - t.proposal_at for t in each if t.proposal_at],
-        "communication": [
-            arrived_at - signed_at[sender]
-            for receiver, timing in timings.items()
-            for sender, arrived_at in timing.update_arrivals.items()
-            if sender != receiver and sender in signed_at
-        ],
-    }

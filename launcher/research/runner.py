@@ -15,7 +15,8 @@ import msgspec
 from launcher.blueprint import Blueprint
 from launcher.folder import RunFolder
 from launcher.local import prepare, run_to_end
-from launcher.research.record import Record, record_chain, record_folder
+from launcher.research.measured import record_folder
+from launcher.research.record import Record, record_chain
 from launcher.research.simulation import simulate
 from launcher.task import Task, resolve, to_settings
 from launcher.views import SilentView

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection as Names
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ledger.codec import Name
 from ledger.records import Header, Update, Verdict
@@ -13,15 +14,22 @@ from node.core.limits import get_backoff_s
 from node.core.peers import Duty, Peers
 
 
+class Past(NamedTuple):
+    """What one height hands on to the next."""
+
+    scoring_s: float = 0.0  # how long its verdicts took
+    values: tuple[tuple[Name, bytes], ...] = ()  # of its updates
+    accepted: frozenset[Name] = frozenset()
+
+
 class Collection:
     def __init__(self, context: Context, peers: Peers, scoring_s: float) -> None:
-        """`scoring_s` is how long verdicts took at the previous height."""
         self.updates: dict[Name, Authentic[Update]] = {}
         self.verdicts: dict[Name, Authentic[Verdict]] = {}
         self.is_open = False  # until the start gate opens
         self.are_updates_closed = False
         self.is_closed = False
-        self.scoring_s = scoring_s
+        self._scoring_s = scoring_s
         self._context = context
         self._peers = peers
         self._began_at = context.now
@@ -38,7 +46,7 @@ class Collection:
     def add_verdict(self, verdict: Authentic[Verdict]) -> None:
         self.verdicts[verdict.signer] = verdict
         if len(self.verdicts) == self._context.chain.faulty_max + 1 and not self.is_closed:
-            self.scoring_s = max(0.0, self._context.now - self._updates_closed_at)
+            self._scoring_s = max(0.0, self._context.now - self._updates_closed_at)
 
     def get_missing_updates(self) -> list[Name]:
         return self._get_awaited(self._context.chain.workers, self.updates, "update")
@@ -50,6 +58,11 @@ class Collection:
     def get_contents(self) -> tuple[list[Authentic[Update]], list[Authentic[Verdict]]]:
         updates, verdicts = sorted(self.updates.items()), sorted(self.verdicts.items())
         return [update for _, update in updates], [verdict for _, verdict in verdicts]
+
+    def get_past(self, header: Header) -> Past:
+        values = tuple((name, update.record.values) for name, update in self.updates.items())
+        accepted = frozenset(o.worker for o in header.outcomes if o.standing == "accepted")
+        return Past(self._scoring_s, values, accepted)
 
     def is_covered_by(self, header: Header) -> bool:
         """Whether the block rules on every worker that we have heard from, or still expect."""
@@ -83,7 +96,7 @@ class Collection:
 
     def _have_verdicts_ended(self) -> bool:
         # Longer than the wait for updates, in which a validator may still be.
-        wait_s = 1.5 * self._context.limits.patience_s + 2 * max(self._training_s, self.scoring_s)
+        wait_s = 1.5 * self._context.limits.patience_s + 2 * max(self._training_s, self._scoring_s)
         wait_s *= 2 ** min(max(self._context.chain.state.idle_blocks - 2, 0), 6)
         due = self._updates_closed_at + wait_s
         return self._has_ended(self.get_missing_verdicts(), "verdict", due)

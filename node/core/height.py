@@ -11,7 +11,7 @@ from ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import Authentic, check_signature
 from ledger.validation import check_update, check_verdict
 from node.core.agreement import Agreement
-from node.core.collection import Collection
+from node.core.collection import Collection, Past
 from node.core.context import Context
 from node.core.events import Arrivals
 from node.core.limits import get_backoff_s
@@ -35,15 +35,11 @@ class Height:
         peers: Peers,
         witness: Witness,
         may_sign: bool,
-        previous: "Height | None",
+        past: Past,
     ) -> None:
-        scoring_s, past = 0.0, {}
-        if previous:
-            scoring_s = previous.collection.scoring_s
-            past = {name: u.record.values for name, u in previous.collection.updates.items()}
         self.began_at = context.now
         self.held: dict[Hash, _Held] = {}
-        self.collection: Collection = Collection(context, peers, scoring_s)
+        self.collection = Collection(context, peers, past.scoring_s)
         self.validator = Validator(context, self.collection, past)
         self.agreement = Agreement(context, peers, self.collection, may_sign, self._hold)
         self._context = context

@@ -34,6 +34,7 @@ class Score(NamedTuple):
     parameters: bytes
     held_classes: tuple[int, ...]
     earlier: tuple[bytes, ...] = ()  # the values of other workers' updates that it could copy
+    own_last: bytes | None = None  # the values of its worker's last update, if that was accepted
 
 
 Job = Train | Score

@@ -17,20 +17,18 @@ from ledger.signing import Signer, read
 from ledger.state import Chain
 from node.core.business import Docket
 from node.core.catchup import EarlyRecords, Puller
+from node.core.collection import Past
 from node.core.context import Context
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
 from node.core.height import Gossiped, Height
 from node.core.jobs import Trained
-from node.core.limits import BATCH_BYTES, TICK_S, Limits, get_backoff_s
+from node.core.limits import Limits, get_backoff_s
+from node.core.outreach import Outreach
 from node.core.peers import Peers
 from node.core.roles import Worker
 from node.core.startup import Amnesia, StartGate
-from node.core.waiting import explain_wait
-from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status, Waiting
+from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status
 from node.core.witness import Witness
-
-_NOT_WAITING = Waiting()
-_REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
 
 
 class Core:
@@ -44,16 +42,12 @@ class Core:
         self.docket = Docket(context)
         self._witness = Witness(context, self.docket)
         self.worker = Worker(context, saved.memory)
-        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, None)
+        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, Past())
         self.height.restore(saved.journal)
         self.is_learner_ready = False
         self._puller = Puller(context, self.peers)
         self._early = EarlyRecords(context)
-        self._orders = Orders()
-        self._approval: Signed | None = None
-        self._transfer: Signed | None = None
-        self._announced: tuple[object, ...] = ()
-        self._tick_at = now
+        self._outreach = Outreach(self)
 
     @property
     def chain(self) -> Chain:
@@ -75,7 +69,7 @@ class Core:
             case LinkChanged(peer, is_up):
                 self.peers.on_link(peer, is_up)
                 if is_up:
-                    self._greet(peer)
+                    self._outreach.greet(peer)
             case Trained():
                 self.worker.on_trained(event)
             case Mark():
@@ -83,13 +77,12 @@ class Core:
             case LearnerReady():
                 self.is_learner_ready = True
             case Orders():
-                self._orders, self.gate.wait_for_all = event, event.wait_for_all
-                self._sign_requests()
+                self._outreach.orders, self.gate.wait_for_all = event, event.wait_for_all
+                self._outreach.sign_requests()
 
     def _on_message(self, peer: Name, message: Message) -> None:
-        if peer not in (
-            self.chain.admitted if isinstance(message, GetBlocks) else self.chain.members
-        ):
+        entitled = self.chain.admitted if isinstance(message, GetBlocks) else self.chain.members
+        if peer not in entitled:
             self.context.dropped["not a member"] += peer not in self.chain.admitted
             return
         match message:
@@ -99,13 +92,9 @@ class Core:
             case Status():
                 self._on_status(peer, message)
             case GetUpdates(digests):
-                held = self.height.held
-                self._reply(
-                    peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held)
-                )
+                self._outreach.serve_updates(peer, digests)
             case GetBlocks(after):
-                if self._charge(peer, max(BATCH_BYTES, self.context.limits.block_bytes_usual)):
-                    self.context.effects.block_requests.append((peer, after))
+                self._outreach.serve_blocks(peer, after)
             case Blocks(commits):
                 self._on_blocks(peer, commits)
 
@@ -123,8 +112,7 @@ class Core:
         self.peers.on_status(peer, status)
         self.gate.on_status(status)
         self.amnesia.on_status(peer, status)
-        if status.holds is not None and status.height == self.chain.state.height:
-            self._reply(peer, self.height.get_lacking(status.round, status.holds))
+        self._outreach.repair(peer, status)
         if status.evidence:
             self.docket.add_evidence(status.evidence)
         self.docket.set_requests(peer, status.approval, status.transfer)
@@ -144,7 +132,7 @@ class Core:
         context = self.context
         while True:
             self.amnesia.advance(self.worker)
-            self.peers.on_status(context.me, self._get_status())
+            self.peers.on_status(context.me, self._outreach.get_status())
             self.gate.advance()
             is_behind = len(self.peers.get_leads()) > self.chain.faulty_max
             can_work = self.peers.is_working(context.me) and not is_behind
@@ -159,7 +147,7 @@ class Core:
                 break
             self._commit(decided[0], decided[1].chain)
         self._puller.advance()
-        self._announce()
+        self._outreach.announce()
 
     def _commit(self, commit: Commit, chain: Chain) -> None:
         context, before = self.context, self.chain.state
@@ -168,9 +156,10 @@ class Core:
         writes.state = chain.state
         writes.journal.clear()
         context.effects.arrivals.append(self.height.get_arrivals())
+        header = read(commit.block.header, Header)
         own_update = self.height.collection.updates.get(context.me)
         if own_update and chain.state.round > before.round:
-            self.worker.on_commit(read(commit.block.header, Header), own_update.digest)
+            self.worker.on_commit(header, own_update.digest)
         if (backoff_s := get_backoff_s(chain.state.idle_blocks)) and not chain.is_finished:
             context.effects.warnings.append(
                 f"{chain.state.idle_blocks} blocks in a row had too few accepted updates; "
@@ -179,77 +168,14 @@ class Core:
 
         context.chain = chain
         self.docket.on_commit(have_members_changed=chain.state.epoch != before.epoch)
-        self._sign_requests()
+        self._outreach.sign_requests()
         self._witness.on_commit()
         self._puller.on_commit()
-        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, self.height)
+        past = self.height.collection.get_past(header)
+        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, past)
         for peer, signed, record in self._early.take(chain.next_height):
             with self._counting_bad_input():
                 self.height.on_record(peer, signed, record)
-
-    def _sign_requests(self) -> None:
-        """Those of the operator's orders that the chain has not yet carried out or overtaken."""
-        context, state = self.context, self.chain.state
-        change, transfer = self._orders.approval, self._orders.transfer
-        self._approval = self._transfer = None
-        if not context.is_member:
-            return
-        if change and change.epoch == state.epoch:
-            self._approval = context.signer.sign(change).signed
-        if transfer and transfer.sequence == state.transfers_made.get(context.me, 0):
-            self._transfer = context.signer.sign(transfer).signed
-        self.docket.set_requests(context.me, self._approval, self._transfer)
-
-    def _get_status(self, asks_for_repair: bool = False) -> Status:
-        return Status(
-            height=self.chain.state.height,
-            round=self.height.agreement.consensus.round,
-            working=self.is_learner_ready and self.amnesia.may_sign,
-            started=self.gate.is_open,
-            holds=tuple(self.height.held) if asks_for_repair else None,
-            trains=self.worker.can_train,
-            approval=self._approval,
-            transfer=self._transfer,
-            evidence=self.docket.evidence,
-            waiting=explain_wait(self) if asks_for_repair else _NOT_WAITING,
-            address=self._orders.address,
-        )
-
-    def _announce(self) -> None:
-        context, status = self.context, self._get_status()
-        news = (
-            status.height,
-            status.working,
-            status.started,
-            status.approval,
-            status.transfer,
-            status.evidence,
-        )
-        if context.has_reached(self._tick_at):
-            self._tick_at = context.now + TICK_S
-            context.has_reached(self._tick_at)
-            context.send(self.chain.admitted, self._get_status(asks_for_repair=True))
-        elif news != self._announced:
-            context.send(self.chain.admitted, status)
-        self._announced = news
-
-    def _greet(self, peer: Name) -> None:
-        """Whatever we sent while the link was down is gone."""
-        self.context.send([peer], self._get_status(asks_for_repair=True))
-        if peer in self.chain.members:
-            held = (entry.authentic.signed for entry in self.height.held.values())
-            self._reply(peer, (signed for signed in held if signed.signer == self.context.me))
-
-    def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
-        if self._charge(peer, _REPLY_BYTES_MIN):
-            for signed in records:
-                self.peers[peer].replies.charge(len(signed.body))
-                self.context.send([peer], Gossip(signed))
-
-    def _charge(self, peer: Name, reply_bytes: int) -> bool:
-        is_within_budget = self.peers[peer].replies.spend(self.context.now, reply_bytes)
-        self.context.dropped["too many requests"] += not is_within_budget
-        return is_within_budget
 
     @contextmanager
     def _counting_bad_input(self) -> Iterator[None]:

@@ -4,10 +4,10 @@ import math
 
 from msgspec.structs import replace
 
-from ledger.codec import Hash, Name
+from ledger.codec import Hash
 from ledger.records import Header, Mark, Update, Verdict
 from ledger.signing import Authentic
-from node.core.collection import Collection
+from node.core.collection import Collection, Past
 from node.core.context import Context
 from node.core.events import Memory
 from node.core.jobs import Attempt, Score, Train, Trained
@@ -87,10 +87,10 @@ class Worker:
 class Validator:
     """For one height. Scores each update as it arrives, and signs all the marks at once."""
 
-    def __init__(self, context: Context, collection: Collection, past: dict[Name, bytes]) -> None:
-        """`past` holds the values of the updates at the previous height."""
+    def __init__(self, context: Context, collection: Collection, past: Past) -> None:
         self._context = context
-        self._earlier = list(past.items())
+        self._earlier = list(past.values)
+        self._accepted = {name: values for name, values in past.values if name in past.accepted}
         self._collection = collection
         self._marks: dict[Hash, Mark | None] = {}
 
@@ -106,7 +106,12 @@ class Validator:
                 earlier = tuple(values for name, values in self._earlier if name != update.signer)
                 self._earlier.append((update.signer, update.record.values))
                 job = Score(
-                    update.digest, update.record, state.parameters, state.held_classes, earlier
+                    update.digest,
+                    update.record,
+                    state.parameters,
+                    state.held_classes,
+                    earlier,
+                    self._accepted.get(update.signer),
                 )
                 context.effects.jobs.append(job)
         marks = tuple(mark for mark in self._marks.values() if mark)

@@ -16,7 +16,8 @@ _NOTICEABLE_S = 1.0
 
 def explain_wait(core: "Core") -> Waiting:
     chain, context = core.chain, core.context
-    lead = max(core.peers.get_leads().values(), default=0)
+    leads = sorted(core.peers.get_leads().values(), reverse=True)
+    lead = leads[chain.faulty_max] if len(leads) > chain.faulty_max else 0
     absent = tuple(name for name in chain.members if not core.peers.is_present(name))
     if context.me in chain.admitted and not chain.admitted[context.me].is_voter:
         return _get_hearsay(core, absent)

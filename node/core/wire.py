@@ -21,10 +21,10 @@ class Status(Data, frozen=True, tag="status"):
     """Sent on every tick, commit and new link. It is also the heartbeat."""
 
     height: Count
-    round: Count  # of consensus
     working: bool  # can train, score and sign
     started: bool  # no longer waits for the others to start
     holds: tuple[Hash, ...] | None = None  # asks for this height's other records
+    round: Count = 0  # of consensus; older votes are of no use
     trains: bool = True  # false once its privacy budget is spent
     approval: Signed | None = None
     transfer: Signed | None = None

@@ -7,8 +7,9 @@ import re
 import pytest
 
 from launcher.research.exhibits import Table, publish
-from launcher.research.experiments import EXPERIMENTS, Plan
-from launcher.research.record import record_folder
+from launcher.research.experiments import EXPERIMENTS
+from launcher.research.experiments.plan import Plan
+from launcher.research.measured import record_folder
 from launcher.research.runner import Trial, run_simulated, run_trials
 from tests.support.clusters import bqfl
 

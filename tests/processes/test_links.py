@@ -79,7 +79,7 @@ def test_status_tells_apart_the_reasons_for_a_dead_link(toys, tmp_path, monkeypa
     def is_explained():
         for peer in peers:
             peer.poll(time.monotonic(), wake.fileno())
-            peer.send(["miner-0"], Status(0, 0, False, False))
+            peer.send(["miner-0"], Status(0, False, False))
         return all(get_link(cluster, f"worker-{i}").startswith(s) for i, s in enumerate(expected))
 
     try:

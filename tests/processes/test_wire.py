@@ -23,7 +23,7 @@ from tests.support import blocks
 from tests.support.clusters import get_report, wait_for_blocks, wait_until
 
 TARGET = "worker-0"
-STATUS = Status(0, 0, False, False)
+STATUS = Status(0, False, False)
 MEMORY_GROWTH_MAX = 150 << 20
 
 

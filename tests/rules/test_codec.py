@@ -20,7 +20,7 @@ COMMIT = blocks.certify(CHAIN, blocks.execute(CHAIN).block)
 SAMPLES = [
     (encode(Blocks((COMMIT,))), Message),
     (encode(Gossip(COMMIT.precommits[0])), Message),
-    (encode(Status(3, 0, True, True, (bytes(32),), address="a:1")), Message),
+    (encode(Status(3, True, True, (bytes(32),), address="a:1")), Message),
     (COMMIT.block.header.body, Record),
     (COMMIT.block.updates[0].body, Record),
     (encode(CHAIN.genesis), Genesis),

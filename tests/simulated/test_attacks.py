@@ -56,6 +56,9 @@ def test_the_backdoor_and_the_adaptive_attack_get_past_validators():
     assert record.backdoor_rate > 0.1
 
 
-def test_inf_refuses_swapped_labels():
-    record = run(strategy="inf", rounds=3, attack=("label-flip:worker-2",))
-    assert record.refused_shares["worker-2"] == 1 and record.accuracy > 0.9
+def test_inf_refuses_swapped_labels_and_copies_but_not_what_was_copied():
+    record = run(
+        strategy="inf", rounds=4, attack=("label-flip:worker-2", "free-ride-copy:worker-5")
+    )
+    assert record.refused_shares == {f"worker-{i}": float(i in (2, 5)) for i in range(7)}
+    assert record.accuracy > 0.9

@@ -1,0 +1,25 @@
+"""What each experiment runs, and what it shows."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from launcher.research.exhibits import Exhibit
+from launcher.research.experiments.accuracy import plan_accuracy, show_accuracy
+from launcher.research.experiments.paper import plan_paper, show_paper
+from launcher.research.experiments.plan import Plan
+from launcher.research.experiments.privacy import plan_privacy, show_privacy
+from launcher.research.experiments.robustness import plan_robustness, show_robustness
+from launcher.research.runner import Results, Trial
+
+
+class Experiment(NamedTuple):
+    plan: Callable[[Plan], Iterator[Trial]]
+    show: Callable[[Results, Plan], Iterator[Exhibit]]
+
+
+EXPERIMENTS = {
+    "paper": Experiment(plan_paper, show_paper),
+    "accuracy": Experiment(plan_accuracy, show_accuracy),
+    "robustness": Experiment(plan_robustness, show_robustness),
+    "privacy": Experiment(plan_privacy, show_privacy),
+}

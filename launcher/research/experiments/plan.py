@@ -1,0 +1,56 @@
+"""What all experiments share: repeating a task over seeds, and picking out results."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from launcher.research import figures
+from launcher.research.delay import DelayModel
+from launcher.research.exhibits import Chart
+from launcher.research.record import Record
+from launcher.research.runner import Results, Trial
+from launcher.task import resolve
+
+Settings = dict[str, Any]
+
+M_VALUES = range(2, 8)
+
+
+class Plan(NamedTuple):
+    seeds: range
+    is_quick: bool
+    delay_model: DelayModel = DelayModel()
+
+    def repeat(
+        self, group: str, label: str, settings: Settings, once: bool = False, **how: Any
+    ) -> Iterator[Trial]:
+        """A quick plan trains on the bundled sample, for a fifth of the rounds."""
+        settings = {"data": "mnist"} | settings
+        if self.is_quick:
+            rounds = resolve(settings).rounds
+            settings |= {"data": "mnist-sample", "rounds": min(rounds, max(5, rounds // 5))}
+        for seed in self.seeds[:1] if once else self.seeds:
+            yield Trial(group, label, settings | {"seed": seed}, **how)
+
+    def get_halfway(self, settings: Settings) -> int:
+        return next(self.repeat("", "", settings)).task.rounds // 2
+
+
+def select(results: Results, group: str) -> dict[str, list[Record]]:
+    chosen = defaultdict(list)
+    for trial, record in results:
+        if trial.group == group:
+            chosen[trial.label].append(record)
+    return chosen
+
+
+def chart_against_m(results: Results, group: str) -> Chart:
+    systems = select(results, group)
+    series = {
+        name: figures.pool(({r.task["classes_per_worker"]: r.accuracy} for r in records), 100)
+        for name, records in systems.items()
+    }
+    note = "Source: simulator. Mean and standard deviation over the seeds."
+    return Chart(
+        "Final accuracy against m", note, "classes a worker (m)", "accuracy (%)", {"": series}
+    )

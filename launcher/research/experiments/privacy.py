@@ -1,0 +1,27 @@
+"""Accuracy under a privacy budget, and what an update gives away without one."""
+
+from collections.abc import Iterator
+
+from launcher.research import figures
+from launcher.research.exhibits import Exhibit, Table
+from launcher.research.experiments.plan import Plan, select
+from launcher.research.experiments.robustness import describe_attack
+from launcher.research.runner import Results, Trial
+
+
+def plan_privacy(plan: Plan) -> Iterator[Trial]:
+    for epsilon in (1, 3, 8):
+        yield from plan.repeat("privacy", f"epsilon {epsilon}", {"epsilon": epsilon})
+
+
+def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
+    from launcher.research.leakage import measure_leakage
+
+    runs = select(results, "privacy")
+    yield Table(
+        "Differential privacy",
+        f"Each worker's budget, at delta 1e-5. {figures.describe_origin(runs)}",
+        ("run", "accuracy (%)", "honest refused (%)"),
+        [(label, *describe_attack(records)[:2]) for label, records in runs.items()],
+    )
+    yield from measure_leakage(next(plan.repeat("", "", {})).settings)

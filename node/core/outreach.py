@@ -1,0 +1,99 @@
+"""What a node says besides its records: its status, and answers to peers that lack something."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ledger.codec import Hash, Name
+from ledger.records import Signed
+from node.core.events import Orders
+from node.core.limits import BATCH_BYTES, TICK_S
+from node.core.waiting import explain_wait
+from node.core.wire import Gossip, Status, Waiting
+
+if TYPE_CHECKING:
+    from node.core.machine import Core
+
+_NOT_WAITING = Waiting()
+_REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
+
+
+class Outreach:
+    def __init__(self, core: "Core") -> None:
+        self.orders = Orders()
+        self._core = core
+        self._context = core.context
+        self._approval: Signed | None = None
+        self._transfer: Signed | None = None
+        self._announced: Status | None = None
+        self._tick_at = core.context.now
+
+    def sign_requests(self) -> None:
+        """Those of the operator's orders that the chain has not yet carried out or overtaken."""
+        context, state = self._context, self._context.chain.state
+        change, transfer = self.orders.approval, self.orders.transfer
+        self._approval = self._transfer = None
+        if not context.is_member:
+            return
+        if change and change.epoch == state.epoch:
+            self._approval = context.signer.sign(change).signed
+        if transfer and transfer.sequence == state.transfers_made.get(context.me, 0):
+            self._transfer = context.signer.sign(transfer).signed
+        self._core.docket.set_requests(context.me, self._approval, self._transfer)
+
+    def get_status(self, asks_for_repair: bool = False) -> Status:
+        core = self._core
+        return Status(
+            height=core.chain.state.height,
+            working=core.is_learner_ready and core.amnesia.may_sign,
+            started=core.gate.is_open,
+            round=core.height.agreement.consensus.round if asks_for_repair else 0,
+            holds=tuple(core.height.held) if asks_for_repair else None,
+            trains=core.worker.can_train,
+            approval=self._approval,
+            transfer=self._transfer,
+            evidence=core.docket.evidence,
+            waiting=explain_wait(core) if asks_for_repair else _NOT_WAITING,
+            address=self.orders.address,
+        )
+
+    def announce(self) -> None:
+        """In full on every tick, and briefly whenever there is news."""
+        context, status = self._context, self.get_status()
+        if context.has_reached(self._tick_at):
+            self._tick_at = context.now + TICK_S
+            context.has_reached(self._tick_at)
+            context.send(context.chain.admitted, self.get_status(asks_for_repair=True))
+        elif status != self._announced:
+            context.send(context.chain.admitted, status)
+        self._announced = status
+
+    def greet(self, peer: Name) -> None:
+        """Whatever we sent while the link was down is gone."""
+        context = self._context
+        context.send([peer], self.get_status(asks_for_repair=True))
+        if peer in context.chain.members:
+            held = (entry.authentic.signed for entry in self._core.height.held.values())
+            self._reply(peer, (signed for signed in held if signed.signer == context.me))
+
+    def repair(self, peer: Name, status: Status) -> None:
+        if status.holds is not None and status.height == self._context.chain.state.height:
+            self._reply(peer, self._core.height.get_lacking(status.round, status.holds))
+
+    def serve_updates(self, peer: Name, digests: Iterable[Hash]) -> None:
+        held = self._core.height.held
+        self._reply(peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held))
+
+    def serve_blocks(self, peer: Name, after: int) -> None:
+        if self._charge(peer, max(BATCH_BYTES, self._context.limits.block_bytes_usual)):
+            self._context.effects.block_requests.append((peer, after))
+
+    def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
+        if self._charge(peer, _REPLY_BYTES_MIN):
+            for signed in records:
+                self._core.peers[peer].replies.charge(len(signed.body))
+                self._context.send([peer], Gossip(signed))
+
+    def _charge(self, peer: Name, reply_bytes: int) -> bool:
+        is_within_budget = self._core.peers[peer].replies.spend(self._context.now, reply_bytes)
+        self._context.dropped["too many requests"] += not is_within_budget
+        return is_within_budget
