@@ -45,6 +45,7 @@ def is_signature_valid(key: PublicKey, message: bytes, signature: Signature) -> 
     return True
 
 
+@functools.lru_cache(1024)
 def is_weak_link_key(key: PublicKey) -> bool:
     """X25519 refuses exactly the points of small order, whose shared secret anyone knows."""
     try:
@@ -54,6 +55,7 @@ def is_weak_link_key(key: PublicKey) -> bool:
     return False
 
 
+@functools.lru_cache(1024)
 def is_weak_signing_key(key: PublicKey) -> bool:
     """Anyone can sign for a point of small order. Its Curve25519 twin has the same order."""
     y = int.from_bytes(key, "little") % 2**255
