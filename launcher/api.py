@@ -1,6 +1,5 @@
 """What `import bqfl` offers. The commands `predict` and `export` are built on it."""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -32,12 +31,10 @@ class Prediction(NamedTuple):
 
 def run(out: str | Path | None = None, **settings: Any) -> "Summary":
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
-    from launcher.local import prepare, run_to_end
-    from launcher.views import SilentView
+    from launcher.local import run_silently
 
     folder = RunFolder(Path(out) if out else get_next_folder())
-    launched_at, task = time.time(), folder.get_task(check_settings(settings))
-    return run_to_end(folder, task, prepare(folder, task, None), (), SilentView(), launched_at)
+    return run_silently(folder, folder.get_task(check_settings(settings)))
 
 
 def open_chain(path: str | Path) -> "OpenChain":

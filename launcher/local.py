@@ -1,6 +1,5 @@
 """Runs a task to its end on this machine, and sums it up."""
 
-import contextlib
 import math
 import signal
 import time
@@ -23,7 +22,7 @@ from launcher.recovery import (
     read_commit_times,
 )
 from launcher.task import Task, get_roles, to_settings
-from launcher.views import View
+from launcher.views import SilentView, View
 from node.chains import StoredChain, get_furthest
 from node.core.waiting import BUDGETS_SPENT
 from node.files import write_whole
@@ -81,13 +80,13 @@ def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
 def run_to_end(
     folder: RunFolder,
     task: Task,
-    homes: Sequence[Home],
+    cluster: Cluster,
     faults: Sequence[Fault],
     view: View,
     launched_at: float,
 ) -> Summary:
     test = Samples.load(folder.test_path)
-    with Cluster(homes) as cluster, StoredChain(get_furthest(homes)) as stored:
+    with StoredChain(get_furthest(list(cluster.homes.values()))) as stored:
         start = stored.get_tip()
         view.say(check_disk(folder.path, start))
         cluster.start()
@@ -113,11 +112,10 @@ def run_to_end(
     return summary
 
 
-def keep_serving(observer: Home) -> None:
-    with Cluster([observer]) as cluster, contextlib.suppress(KeyboardInterrupt):
-        cluster.start()
-        for process in cluster.processes.values():
-            process.wait()
+def run_silently(folder: RunFolder, task: Task) -> Summary:
+    launched_at = time.time()
+    with Cluster(prepare(folder, task, None)) as cluster:
+        return run_to_end(folder, task, cluster, (), SilentView(), launched_at)
 
 
 def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> Snapshot:

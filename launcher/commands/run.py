@@ -1,11 +1,14 @@
+import contextlib
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from launcher.cluster import Cluster
 from launcher.commands.options import PATH, task_options
 from launcher.commands.verify import print_audit
 from launcher.folder import RunFolder, get_next_folder
@@ -15,6 +18,7 @@ from node.net.addresses import Address
 from node.observer.server import get_url
 
 if TYPE_CHECKING:
+    from launcher.local import Summary
     from launcher.recovery import Recovery
 
 
@@ -56,28 +60,33 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
     if url:
         click.echo(f"watch it at {url}")
     resuming = f"`bqfl run --out {folder.path}` resumes"
-    try:
-        with open_view() as view:
-            summary = local.run_to_end(folder, task, homes, faults, view, launched_at)
-    except KeyboardInterrupt:
-        click.echo(f"stopped; {resuming}")
-        return 130
-    except local.RunFailed as failure:
-        click.echo(f"{failure}; {resuming}", err=True)
-        return 1
+    with Cluster(homes) as cluster:
+        try:
+            with open_view() as view:
+                summary = local.run_to_end(folder, task, cluster, faults, view, launched_at)
+        except KeyboardInterrupt:
+            click.echo(f"stopped; {resuming}")
+            return 130
+        except local.RunFailed as failure:
+            click.echo(f"{failure}; {resuming}", err=True)
+            return 1
+        _print_summary(summary)
+        if observer and sys.stdout.isatty():
+            click.echo(f"still serving the model at {url}; Ctrl-C stops")
+            with contextlib.suppress(KeyboardInterrupt):
+                threading.Event().wait()
+    if observer:
+        click.echo(f"`bqfl node {observer.path}` serves the model again")
+    return print_audit(homes, lists_sound_homes=False) if chaos else 0
+
+
+def _print_summary(summary: "Summary") -> None:
     for recovery in summary.chaos:
         click.echo(_describe(recovery))
     click.echo(
         f"done: {summary.accuracy:.2%} of {summary.test_size:,} test samples after "
         f"{summary.rounds} rounds, model {summary.model_hash[:16]}, {summary.seconds:.0f} s"
     )
-    code = print_audit(homes, lists_sound_homes=False) if chaos else 0
-    if observer and sys.stdout.isatty():
-        click.echo(f"the observer goes on serving the model at {url} until Ctrl-C")
-        local.keep_serving(observer)
-    elif observer:
-        click.echo(f"`bqfl node {observer.path}` serves the model again")
-    return code
 
 
 def _describe(recovery: "Recovery") -> str:

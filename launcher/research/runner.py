@@ -14,12 +14,11 @@ import msgspec
 
 from launcher.blueprint import Blueprint
 from launcher.folder import RunFolder
-from launcher.local import prepare, run_to_end
+from launcher.local import run_silently
 from launcher.research.measured import record_folder
 from launcher.research.record import Record, record_chain
 from launcher.research.simulation import simulate
 from launcher.task import Task, resolve, to_settings
-from launcher.views import SilentView
 from node.files import write_whole
 
 
@@ -69,7 +68,7 @@ def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, Rec
     """Real runs have the machine to themselves, so that their timings mean something."""
     for trial in (trial for trial in trials if trial.is_real):
         run = RunFolder(folder / trial.key)
-        run_to_end(run, trial.task, prepare(run, trial.task, None), (), SilentView(), time.time())
+        run_silently(run, trial.task)
         yield trial, record_folder(run.path, trial.checkpoints)
     if simulated := [trial for trial in trials if not trial.is_real]:
         context, ignore_ctrl_c = (

@@ -52,6 +52,9 @@ events.onmessage = ({ data }) => {
   isStale = true;
 };
 setInterval(() => {
-  if (isStale) [refreshCharts, refreshBlocks, refreshTrial].forEach((refresh) => refresh());
+  if (!isStale) return;
   isStale = false;
+  for (const refresh of [refreshCharts, refreshBlocks, refreshTrial]) {
+    refresh().catch(() => (isStale = true));
+  }
 }, 700);
