@@ -36,11 +36,11 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     workers: Annotated[int, _help("Nodes that hold data and train.", 1, 100)] = 7
     miners: Annotated[int, _help("Nodes that are first in line to make blocks.", 0, 100)] = 2
     byzantine: (
-        Annotated[int, _help("Members that may lie: (n - 1) // 3, or fewer.", 0, 99)] | None
+        Annotated[int, _help("Members that may lie. With 0, more may die.", 0, 99)] | None
     ) = None
     observe: Annotated[bool, _help("Add an observer, which serves a live page and an API.")] = False
     split: Annotated[Split, _help("How data is dealt: cycle, or iid for your own.")] | None = None
-    classes_per_worker: Annotated[int, _help("m of the cycle split.", 1, 1000)] = 2
+    classes_per_worker: Annotated[int, _help("In the cycle split; the paper's m.", 1, 1000)] = 2
     alpha: Annotated[float, _help("Of the dirichlet split; lower is more uneven.", 0.01, 1e3)] = 0.5
     network: Annotated[Literal["circuit", "small", "cnn"], _help("What is trained.")] = "circuit"
     circuit: Annotated[str, _help("paper, qcnn, brickwork, or FILE.py:FUNCTION.")] = "paper"

@@ -33,8 +33,9 @@ def init(
     swarm: str | None,
     in_compose: bool,
 ) -> None:
-    """Write a home for each node: its key, its settings, genesis and its own data.
+    """Write a home for each node, to run on other machines.
 
+    A home holds that node's key, its settings, genesis and its own data.
     Without --hosts, all nodes are set to run on this machine. For parties who should never see
     each other's keys or data, start from `bqfl card` instead.
 

@@ -57,7 +57,7 @@ def predict(path: Path, file: Path, as_json: bool) -> None:
 @click.option("--out", type=PATH, required=True, help="FILE.npz for arrays, or FILE.qasm.")
 @click.option("--worker", metavar="NAME", help="Whose circuit to write, for an inf model.")
 def export(path: Path, out: Path, worker: str | None) -> None:
-    """Write the latest model's parameters, or its circuit as OpenQASM 2.
+    """Write the model's parameters, or its circuit as OpenQASM 2.
 
     Every home at the same height writes the same bytes.
     """
@@ -87,7 +87,7 @@ def export(path: Path, out: Path, worker: str | None) -> None:
     help="Error rate of each qubit after a two-qubit gate; repeatable.",
 )
 def evaluate(folder: Path, shots: tuple[int, ...], noise: tuple[float, ...]) -> None:
-    """Test a run's circuit with finite shots, and with depolarising noise.
+    """Test a run's circuit with finite shots, and with noise.
 
     Draws accuracy against each, into DIR/evaluation.
     """

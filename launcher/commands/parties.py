@@ -36,7 +36,7 @@ out_option = click.option("--out", type=PATH, required=True, help="The invitatio
 @click.option("--name", help="Its name on the chain.  [default: the folder's name]")
 @click.option("--bind", metavar="HOST:PORT", help="Where it listens.  [default: every interface]")
 def card(home: Path, address: str, role: Role, name: str | None, bind: str | None) -> None:
-    """Make your own keys in a new HOME, and a public card to hand over.
+    """Make your own keys in a new HOME, and a card to hand over.
 
     This is step 1 for parties who do not trust each other. Then one of you runs `bqfl genesis`
     on all the cards, and each runs `bqfl join`. No private key or sample leaves its machine.
@@ -66,7 +66,7 @@ def card(home: Path, address: str, role: Role, name: str | None, bind: str | Non
     without=("workers", "miners", "observe", "split", "classes_per_worker", "alpha", "attack")
 )
 def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
-    """Build genesis from everyone's cards, as an invitation to send to all.
+    """Build genesis from everyone's cards, as an invitation.
 
     --data names data that all may see. It supplies the classes, and the small reference set on
     which validators check updates.
@@ -83,7 +83,7 @@ def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
 @click.argument("home", type=PATH)
 @out_option
 def invite(home: Path, out: Path) -> None:
-    """Write an invitation to a running chain, for a newcomer to `bqfl join` with."""
+    """Write an invitation, for a newcomer to `bqfl join` with."""
     source = Home(home)
     settings, made = source.read_settings(), source.read_genesis()
     addresses = settings.peers | ({settings.name: settings.advertise} if settings.advertise else {})

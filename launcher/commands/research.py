@@ -43,7 +43,10 @@ def delay_options(command: Command) -> Command:
 @click.argument("folder", metavar="DIR", type=PATH)
 @delay_options
 def report(folder: Path, model: DelayModel) -> None:
-    """Draw a run's figures and tables, into DIR/report: PNG, CSV and one HTML page."""
+    """Draw a run's figures and tables.
+
+    Writes PNG files, CSV files and one HTML page into DIR/report.
+    """
     from launcher.research import figures
     from launcher.research.exhibits import publish
     from launcher.research.measured import record_folder
@@ -71,7 +74,7 @@ def report(folder: Path, model: DelayModel) -> None:
 @click.option("--quick", is_flag=True, help="Short runs on the bundled sample: minutes, not hours.")
 @delay_options
 def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: DelayModel) -> None:
-    """Run a sweep over seeds and settings, and draw its figures. Run it again to resume.
+    """Run a sweep, and draw its figures. Run it again to resume.
 
     \b
     paper       the paper's figures, for its three systems and grad

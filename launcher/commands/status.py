@@ -17,7 +17,7 @@ _ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
 @json_option
 @click.option("--check", is_flag=True, help="Exit 1 unless every node is up; for health checks.")
 def status(path: Path, as_json: bool, check: bool) -> int:
-    """Show who is up, how far each node is, and what it is waiting for.
+    """Show who is up, how far each is, and what it waits for.
 
     Also says why a link is down, and counts late updates and bad messages.
     """
