@@ -197,7 +197,7 @@ def _get_screening(task: Task) -> rules.Screening:
         score_min,
         reputation_min,
         reputation_memory=8,
-        norm_multiple_max=2.0,
+        norm_multiple_max=2.0 if task.defence == "scores" else None,
         weight_multiple_max=3,
         combination="mean" if task.defence in ("scores", "none") else task.defence,
     )

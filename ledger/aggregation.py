@@ -7,7 +7,7 @@ Only element-wise + - * / and sqrt on float64, which IEEE 754 fixes exactly, in 
 import math
 import statistics
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ def aggregate(chain: Chain, accepted: Sequence[Ruling]) -> State:
     weights = _get_weights(accepted, task.screening)
     if isinstance(task.aggregation, Keep):
         return _keep(chain, accepted, weights)
-    vectors = (_clipped(ruling, task.screening) for ruling in accepted)
+    vectors = _get_clipped(chain, accepted)
     combined = COMBINATIONS[task.screening.combination](vectors, weights, chain.faulty_max)
     if isinstance(task.aggregation, Adam):
         return _adam_step(chain, task.aggregation, combined)
@@ -53,13 +53,25 @@ def _keep(chain: Chain, accepted: Sequence[Ruling], weights: Sequence[int]) -> S
     return replace(state, contributors=names, parameters=b"".join(slots[name] for name in names))
 
 
-def _clipped(ruling: Ruling, screening: Screening) -> Vector:
-    values = unpack_vector(ruling.update.record.values).astype(np.float64)
-    if ruling.expected_norm is None:
-        return values
-    norm = math.sqrt(get_squared_norm(values))
-    norm_max = screening.norm_multiple_max * ruling.expected_norm
-    return values * (norm_max / norm) if norm > norm_max else values
+def _get_clipped(chain: Chain, accepted: Sequence[Ruling]) -> Iterator[Vector]:
+    """A gradient is held to the norm that validators expect, and a step to the median step."""
+    task, parent = chain.genesis.task, _to_vector(chain.state.parameters)
+    multiple = task.screening.norm_multiple_max
+    origin = np.zeros(1) if isinstance(task.aggregation, Adam) else parent
+    contents = [ruling.update.record.values for ruling in accepted]
+    norms = [math.sqrt(get_squared_norm(_to_vector(content) - origin)) for content in contents]
+    for ruling, content, norm in zip(accepted, contents, norms, strict=True):
+        usual = (
+            statistics.median_low(norms) if ruling.expected_norm is None else ruling.expected_norm
+        )
+        values = _to_vector(content)
+        if multiple is not None and norm > multiple * usual:
+            values = origin + (values - origin) * (multiple * usual / norm)
+        yield values
+
+
+def _to_vector(content: bytes) -> Vector:
+    return unpack_vector(content).astype(np.float64)
 
 
 def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> State:
@@ -74,7 +86,7 @@ def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> State:
 
     progress = chain.state.round / chain.genesis.task.rounds
     decay = 1 - (1 - adam.final_rate_share) * progress
-    parameters = unpack_vector(chain.state.parameters).astype(np.float64)
+    parameters = _to_vector(chain.state.parameters)
     parameters -= direction * (adam.rate * decay)
     after = Moments(
         first.astype("<f8").tobytes(), second.astype("<f8").tobytes(), beta1_power, beta2_power

@@ -42,7 +42,7 @@ class Screening(Data, frozen=True):
     score_min: Score
     reputation_min: Score
     reputation_memory: Annotated[int, Meta(ge=1)]  # a score moves reputation by 1 / this
-    norm_multiple_max: Positive  # of the norm that validators expect
+    norm_multiple_max: Positive | None  # of the expected or the median norm; None for no clipping
     weight_multiple_max: Annotated[int, Meta(ge=1)]  # of the median weight
     combination: Combination = "mean"
 

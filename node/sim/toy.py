@@ -41,7 +41,7 @@ def make_genesis(
         seed,
         class_count=2,
         aggregation=Adam(0.01, 0.05, 0.9, 0.99),
-        screening=Screening(0, 100, 8, 3.0, 3),
+        screening=Screening(0, 100, 8, None, 3),
         pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50),
         reference_hash=sha256(),
         learning=b"",

@@ -102,10 +102,25 @@ def test_a_worker_that_declares_a_billion_samples_weighs_three_times_the_median(
     np.testing.assert_allclose(get_model(blocks.execute(averaging, updates)), [3] * 4)
 
 
-def test_norms_are_clipped_to_a_multiple_of_the_expected(averaging):
-    updates = [blocks.update(averaging, worker, [3e30, 4e30, 0, 0]) for worker in averaging.workers]
-    model = get_model(blocks.execute(averaging, updates, norm=5.0))
-    np.testing.assert_allclose(model, [9, 12, 0, 0], rtol=1e-6)
+def with_clipping(chain):
+    task = chain.genesis.task
+    task = replace(task, screening=replace(task.screening, norm_multiple_max=3.0))
+    return Chain.start(replace(chain.genesis, task=task))
+
+
+def test_a_gradient_is_clipped_to_a_multiple_of_the_expected_norm():
+    chain = with_clipping(blocks.start())
+    updates = [blocks.update(chain, worker, [3e30, 4e30, 0, 0]) for worker in chain.workers]
+    moments = blocks.execute(chain, updates, norm=5.0).chain.state.moments
+    np.testing.assert_allclose(np.frombuffer(moments.first) / 0.1, [9, 12, 0, 0], rtol=1e-6)
+
+
+def test_a_step_is_clipped_to_a_multiple_of_the_median_step(averaging):
+    chain = with_clipping(averaging)
+    chain = blocks.execute(chain, [blocks.update(chain, w, [100] * 4) for w in chain.workers]).chain
+    values = zip(chain.workers, [1e9, *[107] * 6], strict=True)
+    updates = [blocks.update(chain, worker, [value] * 4) for worker, value in values]
+    np.testing.assert_allclose(get_model(blocks.execute(chain, updates)), [109] * 4)
 
 
 def test_adam_steps_as_optax_does():
