@@ -80,7 +80,7 @@ STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
     "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
-    "wide": {"qubits": 9, "layers": 12, "encoding": "half", "rounds": 600, "blur": 1.0},
+    "wide": {"qubits": 9, "layers": 16, "encoding": "half", "rounds": 1000, "blur": 1.0},
     "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1},
 }
 _WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
