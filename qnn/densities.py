@@ -15,6 +15,7 @@ from qnn.data.samples import Samples
 from qnn.spec import Density
 
 _FLOOR = 1e-8
+_VARIANCE_MIN = 1e-4  # or a speck on a pixel that is always dark decides the whole mixture
 
 
 class Mixture(Protocol):
@@ -56,9 +57,9 @@ class FullMixture:
         inputs = np.resize(
             samples.inputs, (max(len(samples.labels), self._COMPONENTS), self._dimensions)
         )
-        fitted = GaussianMixture(self._COMPONENTS, tol=0.1, random_state=0).fit(
-            inputs.astype(float)
-        )
+        fitted = GaussianMixture(
+            self._COMPONENTS, tol=0.1, reg_covar=_VARIANCE_MIN, random_state=0
+        ).fit(inputs.astype(float))
         roots = fitted.precisions_cholesky_[:, *self._triangle]
         columns = np.log(fitted.weights_), fitted.means_, roots
         return np.column_stack(columns).astype(np.float32).ravel()
