@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from launcher.research.runner import Trial, run_simulated
 from qnn.data.files import load_own
 
-SPLITS = range(5)
+SPLITS = range(100, 104)
 TABLES = {
     "iris": datasets.load_iris,
     "wine": datasets.load_wine,

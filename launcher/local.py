@@ -14,6 +14,7 @@ from launcher.cluster import Cluster
 from launcher.disk import check_disk
 from launcher.errors import UserError
 from launcher.folder import RunFolder, with_addresses
+from launcher.interrupts import raise_if_interrupted
 from launcher.progress import Follower, Snapshot
 from launcher.recovery import (
     Recovery,
@@ -123,6 +124,7 @@ def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> S
     attempts_at_start = follower.look().chain.state.attempt
     give_up_at = math.inf
     while True:
+        raise_if_interrupted()
         snapshot = follower.look()
         chaos.advance(snapshot.chain)
         _announce_deaths(cluster.reap(), cluster.homes, view)

@@ -1,12 +1,12 @@
 import functools
 import os
-import signal
 from pathlib import Path
 from typing import Any
 
 import click
 
 from launcher.commands.options import PATH, Command
+from launcher.interrupts import catch_interrupts
 from launcher.research.delay import DelayModel
 
 _DELAY_HELP = {
@@ -87,7 +87,7 @@ def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: Dela
     from launcher.research.experiments.plan import Plan
     from launcher.research.runner import run_trials
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    catch_interrupts()
     plan = Plan(range(seeds or (2 if quick else 3)), quick, model)
     results = run_trials(list(EXPERIMENTS[name].plan(plan)), out / "records", click.echo)
     preface = f"Made by `bqfl experiment {name}{' --quick' * quick}`, on {os.cpu_count()} cores."

@@ -1,5 +1,4 @@
 import contextlib
-import signal
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from launcher.cluster import Cluster
 from launcher.commands.options import PATH, task_options
 from launcher.commands.verify import print_audit
 from launcher.folder import RunFolder, get_next_folder
+from launcher.interrupts import catch_interrupts
 from launcher.task import get_roles
 from ledger.members import get_faulty_max, get_quorum
 from node.net.addresses import Address
@@ -44,8 +44,7 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
     from launcher.chaos import load_schedule
     from launcher.views import open_view
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    catch_interrupts()
     folder = RunFolder(out or get_next_folder())
     task = folder.get_task(given)
     names = list(get_roles(task))

@@ -31,7 +31,7 @@ class _Attempt(NamedTuple):
 
 
 def measure_leakage(settings: dict[str, Any]) -> Iterator[Exhibit]:
-    runs = {"default": _attack(settings), "--blur 0": _attack(settings | {"blur": 0})}
+    runs = {"default": _attack(settings), "blur 0": _attack(settings | {"blur": 0})}
     yield Table(
         "What an update gives away",
         "A guess's lead is its cosine with the nearest sample of the batch, less that with the "

@@ -14,6 +14,7 @@ import msgspec
 
 from launcher.blueprint import Blueprint
 from launcher.folder import RunFolder
+from launcher.interrupts import raise_if_interrupted
 from launcher.local import run_silently
 from launcher.research.measured import record_folder
 from launcher.research.record import Record, record_chain
@@ -53,6 +54,7 @@ def run_trials(trials: Sequence[Trial], folder: Path, say: Callable[[str], None]
     for done, (trial, record) in enumerate(_run_all(left, folder), 1):
         write_whole(folder / f"{trial.key}.json", msgspec.json.encode(record))
         shutil.rmtree(folder / trial.key, ignore_errors=True)
+        raise_if_interrupted()
         minutes_left = (time.monotonic() - began) / done * (len(left) - done) / 60
         say(
             f"[{done}/{len(left)}] {trial.group}, {trial.label}, seed {trial.task.seed}: "
