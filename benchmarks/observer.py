@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 
 from benchmarks.common import start_cluster, wait_until
 from qnn.data.samples import Samples
@@ -42,7 +43,7 @@ def _measure_one(url: str, images: np.ndarray) -> str:
         while not http.get("/api/chain").json()["finished"]:
             busy += [time_request("/api/predict", body) for body in bodies[:10]]
             time.sleep(0.1)
-        time.sleep(3)  # for the nodes' last evaluation
+        wait_until(lambda: psutil.cpu_percent(1) < 15)  # every node evaluates the last model
         idle = [time_request("/api/predict", body) for body in bodies]
         batch = json.dumps({"inputs": images[:1024].tolist()})
         batch_s = np.median([time_request("/api/predict/batch", batch) for _ in range(5)])
