@@ -1,5 +1,6 @@
 """A network's predictions, loss and gradients, compiled once and run in chunks."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import jax
@@ -10,19 +11,26 @@ from qnn.arrays import Array, Floats, Mask
 from qnn.networks.base import Network
 
 
-def in_chunks(chunk_size: int, *arrays: Array) -> Iterator[list[Array]]:
-    """Sizes are powers of two, padded with zeros, so that few shapes are ever compiled."""
-    count = len(arrays[0])
-    size = min(chunk_size, 1 << max(count - 1, 0).bit_length())
-    for start in range(0, count, size):
-        chunk = [array[start : start + size] for array in arrays]
-        if missing := size - len(chunk[0]):
-            chunk = [np.pad(a, [(0, missing)] + [(0, 0)] * (a.ndim - 1)) for a in chunk]
+_NO_LABEL = -1  # marks the samples that only pad a chunk
+
+
+# Freeing one large block teaches glibc to keep smaller ones. Otherwise each call hands its working
+# memory back to the kernel, and faulting it in again takes as long as the arithmetic.
+np.empty(30 << 20, np.uint8)
+
+
+def in_chunks(chunk_size: int, array: Array, padding: int = 0) -> Iterator[Array]:
+    """Sizes are powers of two, so that few shapes are ever compiled."""
+    size = min(chunk_size, 1 << max(len(array) - 1, 0).bit_length())
+    for start in range(0, len(array), size):
+        chunk = array[start : start + size]
+        if missing := size - len(chunk):
+            chunk = np.concatenate([chunk, np.full((missing, *chunk.shape[1:]), padding, chunk.dtype)])
         yield chunk
 
 
 def map_chunks(function: Callable[[Array], jax.Array], chunk_size: int, inputs: Array) -> Floats:
-    parts = [function(chunk) for (chunk,) in in_chunks(chunk_size, inputs)]
+    parts = [function(chunk) for chunk in in_chunks(chunk_size, inputs)]
     return np.concatenate(parts)[: len(inputs)]
 
 
@@ -35,7 +43,7 @@ class Model:
         self._error_max = error_max
         self._all_classes = np.ones(class_count, bool)
         self._log_chances = jax.jit(lambda *given: jax.nn.log_softmax(network.forward(*given)))
-        self._gradient_and_loss = jax.jit(jax.grad(self._objective, has_aux=True))
+        self._gradient_and_loss = jax.jit(self._append_loss_to_gradient)
         self._clipped_sum = jax.jit(self._sum_clipped_gradients)
 
     def log_probabilities(self, parameters: Floats, inputs: Floats) -> Floats:
@@ -49,50 +57,52 @@ class Model:
     ) -> tuple[float, Floats]:
         """Mean cross-entropy over the classes in `mask` and the sample's own, and its gradient."""
         mask = self._all_classes if mask is None else mask
-        weights = np.full(len(inputs), 1 / len(inputs), np.float32)
-        loss, gradient = 0.0, np.zeros_like(parameters)
-        for chunk in in_chunks(self.network.chunk_size, inputs, labels.astype(np.int32), weights):
-            chunk_gradient, chunk_loss = self._gradient_and_loss(parameters, *chunk, mask)
-            loss += float(chunk_loss)
-            gradient += np.asarray(chunk_gradient)
-        return loss, gradient
+        total = self._add_up(self._gradient_and_loss, parameters, inputs, labels, mask)
+        mean = total / np.float32(len(inputs))
+        return float(mean[-1]), mean[:-1]
 
     def sum_clipped_gradients(
         self, parameters: Floats, inputs: Floats, labels: Array, mask: Mask
     ) -> Floats:
         """The sum of each sample's own gradient, cut to a length of at most 1."""
-        total, weights = np.zeros_like(parameters), np.ones(len(inputs), np.float32)
-        for chunk in in_chunks(self.network.chunk_size, inputs, labels.astype(np.int32), weights):
-            total += np.asarray(self._clipped_sum(parameters, *chunk, mask))
-        return total
+        if not len(inputs):
+            return np.zeros_like(parameters)
+        return self._add_up(self._clipped_sum, parameters, inputs, labels, mask)
+
+    def _add_up(
+        self,
+        function: Callable[..., jax.Array],
+        parameters: Floats,
+        inputs: Floats,
+        labels: Array,
+        mask: Mask,
+    ) -> Floats:
+        size = self.network.chunk_size
+        chunks = zip(in_chunks(size, inputs), in_chunks(size, labels, _NO_LABEL), strict=True)
+        sums = (np.asarray(function(parameters, *chunk, mask)) for chunk in chunks)
+        return functools.reduce(np.add, sums)
 
     def _objective(
-        self,
-        parameters: jax.Array,
-        inputs: jax.Array,
-        labels: jax.Array,
-        weights: jax.Array,
-        mask: jax.Array,
+        self, parameters: jax.Array, inputs: jax.Array, labels: jax.Array, mask: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """Returns (what to differentiate, the plain loss)."""
+        """Returns (what to differentiate, the plain loss), each summed over the samples."""
         truth = jax.nn.one_hot(labels, self.class_count)
         logits = jnp.where(mask | (truth > 0), self.network.forward(parameters, inputs), -1e9)
         log_chances = jax.nn.log_softmax(logits)
-        losses = -weights * (truth * log_chances).sum(axis=1)
+        losses = -(truth * log_chances).sum(axis=1)
         if self._error_max is None:
             return losses.sum(), losses.sum()
         errors = jnp.linalg.norm(jax.lax.stop_gradient(jnp.exp(log_chances) - truth), axis=1)
         return (losses / jnp.maximum(errors, self._error_max)).sum(), losses.sum()
 
+    def _append_loss_to_gradient(self, *given: jax.Array) -> jax.Array:
+        """One array, since each costs as much to fetch as a small circuit does to run."""
+        return jnp.append(*jax.grad(self._objective, has_aux=True)(*given))
+
     def _sum_clipped_gradients(
-        self,
-        parameters: jax.Array,
-        inputs: jax.Array,
-        labels: jax.Array,
-        weights: jax.Array,
-        mask: jax.Array,
+        self, parameters: jax.Array, inputs: jax.Array, labels: jax.Array, mask: jax.Array
     ) -> jax.Array:
-        each = jax.vmap(jax.grad(self._objective, has_aux=True), (None, 0, 0, 0, None))
-        gradients, _ = each(parameters, inputs[:, None], labels[:, None], weights[:, None], mask)
+        each = jax.vmap(jax.grad(self._objective, has_aux=True), (None, 0, 0, None))
+        gradients, _ = each(parameters, inputs[:, None], labels[:, None], mask)
         lengths = jnp.linalg.norm(gradients, axis=1, keepdims=True)
         return jnp.sum(gradients / jnp.maximum(lengths, 1), axis=0)

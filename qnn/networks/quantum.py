@@ -14,7 +14,8 @@ from qnn.spec import Fixed, Quantum
 
 Z_GAIN = 10.0
 OBSERVABLE_GAIN = 0.78
-_CHUNK_AMPLITUDES = 2**14  # keeps a chunk's state in the core's cache
+_CHUNK_AMPLITUDES = 2**15  # keeps a chunk's state in the core's cache
+_SHALLOW_ANGLES_PER_QUBIT = 24  # a deeper circuit has a longer history, so its chunks are halved
 
 
 class QuantumNetwork:
@@ -23,10 +24,11 @@ class QuantumNetwork:
         self.spec = spec
         self.angle_count = spec.circuit.angle_count
         self.size = self.angle_count + spec.get_observable_size(class_count)
-        self.chunk_size = max(16, _CHUNK_AMPLITUDES >> spec.circuit.qubits)
+        is_deep = self.angle_count > _SHALLOW_ANGLES_PER_QUBIT * spec.circuit.qubits
+        self.chunk_size = max(16, _CHUNK_AMPLITUDES >> (spec.circuit.qubits + is_deep))
         self._class_count = class_count
         self._code = code
-        self._simulate = self._make_simulation()
+        self.simulate = self._make_simulation()
 
     def initialise(self, seed: int) -> Floats:
         angles = np.random.default_rng(seed).normal(size=self.angle_count)
@@ -39,7 +41,7 @@ class QuantumNetwork:
         """The chance of each outcome, as [sample, basis state]."""
         angles = parameters[: self.angle_count]
         angles = jax.lax.stop_gradient(angles) if self.spec.is_frozen else angles
-        return self._simulate(angles, inputs)
+        return self.simulate(angles, inputs)
 
     def measure(self, parameters: jax.Array, outcomes: jax.Array) -> jax.Array:
         """One expectation value for each class. These are linear in the state, so they mix."""

@@ -43,10 +43,12 @@ class GradientStrategy:
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
         rows, random = self.draw_batch(random)
-        batch = self._shard.take(rows)
-        loss, gradient = self._model.loss_and_gradient(parameters, *batch, get_mask(held))
+        batch, mask = self._shard.take(rows), get_mask(held)
+        loss, gradient = self._model.loss_and_gradient(parameters, *batch, mask)
         blurred = gradient[self._model.network.angle_count :]
-        blurred += random.normal(0, self._spec.blur / len(batch.labels), len(blurred))
+        # A masked class has no gradient to hide, and Adam would follow the noise in full steps.
+        is_trained = blurred != 0
+        blurred += is_trained * random.normal(0, self._spec.blur / len(rows), len(blurred))
         return Contribution(gradient, np.bincount(batch.labels, minlength=len(held)), loss)
 
     def assess(
