@@ -6,7 +6,18 @@ import click
 
 import launcher  # noqa: F401  (limits NumPy and JAX to one thread)
 
-NAMES = ("engine", "mnist", "faults", "survivors", "soak", "observer", "tables")
+NAMES = (
+    "engine",
+    "flower",
+    "commands",
+    "scale",
+    "mnist",
+    "faults",
+    "survivors",
+    "soak",
+    "observer",
+    "tables",
+)
 
 
 @click.command()

@@ -1,51 +1,72 @@
+"""Starts our clusters and the peers' processes, and watches their memory."""
+
 import contextlib
 import json
+import os
 import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import click
 import psutil
 
 from launcher.cluster import Cluster
 from launcher.folder import RunFolder
-from launcher.local import prepare
+from launcher.launch import launch
 from launcher.task import resolve
-from node.home import Home
-from node.store import Store
+from tests.support.clusters import BQFL, ROOT
 
-
-def wait_until(
-    condition: Callable[[], object], limit_s: float = 1800, every_s: float = 0.1
-) -> None:
-    deadline = time.monotonic() + limit_s
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(every_s)
-
-
-def get_height(home: Home) -> int:
-    with Store(home.store_path) as store:
-        return store.get_state().height
+_PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
+_PEERS_SETTINGS = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_LOG_LEVEL": "ERROR",
+    "no_proxy": "127.0.0.1",
+    # tensorcircuit's working memory is large, and it is faster if malloc keeps it.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+_SAMPLE_EVERY_S = 3  # reading PSS is slow, and takes time from what is being measured
 
 
 @contextlib.contextmanager
 def start_cluster(folder: Path, **settings: Any) -> Iterator[Cluster]:
-    with Cluster(prepare(RunFolder(folder), resolve(settings), None)) as cluster:
-        cluster.start()
-        yield cluster
+    with launch(RunFolder(folder), resolve(settings)) as launched:
+        yield launched.cluster
+
+
+@contextlib.contextmanager
+def start_peer(module: str, *arguments: object, **options: Any) -> Iterator[psutil.Popen]:
+    if not _PEERS_PYTHON.exists():
+        raise click.ClickException("the peers are not installed; run `make peers`")
+    command = [_PEERS_PYTHON, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
+    with psutil.Popen(command, cwd=ROOT, env=os.environ | _PEERS_SETTINGS, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                process.kill()
+
+
+def get_pss(*processes: psutil.Process) -> int:
+    """Of the processes and their children."""
+    family = [member for process in processes for member in (process, *process.children())]
+    return sum(member.memory_full_info().pss for member in family)
+
+
+def watch_memory(leader: psutil.Popen, *others: psutil.Process) -> int:
+    """The peak PSS until the leader ends."""
+    peak = 0
+    while leader.poll() is None:
+        with contextlib.suppress(psutil.Error, psutil.TimeoutExpired):
+            peak = max(peak, get_pss(leader, *others))
+            leader.wait(_SAMPLE_EVERY_S)
+    return peak
 
 
 def run_command(folder: Path, *options: object) -> tuple[dict[str, Any], int]:
     """Runs `bqfl run`. Returns its summary, and the peak PSS of it and its nodes together."""
-    command = [sys.executable, "-m", "launcher", "run", "--out", folder, *map(str, options)]
-    peak = 0
+    command = [*BQFL, "run", "--out", folder, *map(str, options)]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
-        while run.poll() is None:
-            with contextlib.suppress(psutil.Error, psutil.TimeoutExpired):
-                peak = max(peak, sum(p.memory_full_info().pss for p in (run, *run.children())))
-                run.wait(3)
+        peak = watch_memory(run)
     return json.loads((folder / "summary.json").read_text()), peak

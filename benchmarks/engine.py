@@ -1,75 +1,58 @@
-"""Loss and gradient of the paper's classifier on one core: the fused engine and tensorcircuit."""
+"""Loss and gradient on one core: the fused engine, tensorcircuit and PennyLane."""
 
-import functools
-import statistics
-import time
-from collections.abc import Callable, Iterator
+import json
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-import tensorcircuit as tc
 
-from qnn import circuits
-from qnn.model import Model
+from benchmarks.common import start_peer
+from benchmarks.gradients import Case, make_model, time_calls
+from qnn.fusion import fuse
 from qnn.networks.quantum import QuantumNetwork
-from qnn.spec import Quantum
-from qnn.tracing import trace
 
-QUBITS, BATCH = 8, 128
-# tensorcircuit's two fastest ways to contract this circuit. The faster one counts.
-CONTRACTORS = {"greedy": {"preprocessing": True}, "plain-experimental": {}}
-
-Run = Callable[[], Any]
+HEADLINES = [Case("paper", 8, layers, 128) for layers in (6, 48)]
+OTHERS = [
+    *(
+        Case("paper", qubits, 6, batch)
+        for qubits in (4, 6, 8, 10, 12, 14)
+        for batch in (1, 32, 1024)
+    ),
+    *(Case("brickwork", qubits, 6, batch) for qubits in (4, 8, 12) for batch in (1, 128)),
+    *(Case("qcnn", qubits, 2, batch) for qubits in (4, 8, 12) for batch in (1, 128)),
+]
 
 
 def measure(folder: Path) -> Iterator[str]:
-    random = np.random.default_rng(0)
-    inputs = random.random((BATCH, 2**QUBITS), np.float32)
-    inputs /= np.linalg.norm(inputs, axis=1, keepdims=True)
-    labels = random.integers(QUBITS, size=BATCH)
-    for layers in (6, 48):
-        network = QuantumNetwork(Quantum(trace(circuits.paper, QUBITS, layers), "z"), QUBITS)
-        arguments = network.initialise(0), inputs, labels
-        runs = {"BQFL": functools.partial(Model(network, QUBITS).loss_and_gradient, *arguments)}
-        _, gradient = runs["BQFL"]()
-        for contractor, options in CONTRACTORS.items():
-            with tc.runtime_backend("jax"), tc.runtime_contractor(contractor, **options):
-                runs[contractor] = functools.partial(_make_peer(network, layers), *arguments)
-                np.testing.assert_allclose(runs[contractor]()[1], gradient, atol=1e-4)
-        ours, *theirs = _time_in_turns(list(runs.values()))
-        yield (
-            f"{layers} layers: BQFL {1000 * ours:.2f} ms, tensorcircuit with scan "
-            f"{1000 * min(theirs):.2f} ms, {min(theirs) / ours:.1f}x"
-        )
+    gemm_rate = _measure_gemm_rate()
+    yield f"this core multiplies large float32 matrices at {gemm_rate / 1e9:.0f} GFLOP/s"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with start_peer("gradients", **pipes) as peers:
+        for case in HEADLINES + OTHERS:
+            print(json.dumps(case), file=peers.stdin, flush=True)
+            answers = json.loads(peers.stdout.readline())
+            network = case.make_network()
+            call = case.bind(make_model(network))
+            ours = time_calls(call)
+            for _, gradient in answers.values():
+                np.testing.assert_allclose(gradient, call(), atol=1e-4)
+            theirs = ", ".join(f"{peer} {1000 * s:.3g}" for peer, (s, _) in answers.items())
+            share = _count_flops(network, case.batch) / ours / gemm_rate
+            yield (
+                f"{case.circuit}, {case.qubits} qubits, {case.layers} layers, batch {case.batch}: "
+                f"BQFL {1000 * ours:.3g} ms, {theirs}; {min(answers.values())[0] / ours:.1f}x"
+                + (f", at {share:.0%} of the GEMM rate" if case in HEADLINES else "")
+            )
 
 
-def _make_peer(network: QuantumNetwork, layers: int) -> Callable[..., Any]:
-    """jit, vmap over the batch, and scan over the layers."""
-
-    def apply_layer(state: jax.Array, angles: jax.Array) -> tuple[jax.Array, None]:
-        circuit = tc.Circuit(QUBITS, inputs=state)
-        circuits.paper(circuit, iter(angles), QUBITS, 1)
-        return circuit.state(), None
-
-    def get_loss(angles: jax.Array, inputs: jax.Array, labels: jax.Array) -> jax.Array:
-        rows = angles.reshape(layers, -1)
-        states = jax.vmap(lambda state: jax.lax.scan(apply_layer, state, rows)[0])(inputs + 0j)
-        logits = network.measure(angles, jnp.square(states.real) + jnp.square(states.imag))
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-
-    return jax.jit(jax.value_and_grad(get_loss))
+def _count_flops(network: QuantumNetwork, batch: int) -> int:
+    """Each step has one matrix product forward and two backward."""
+    program = fuse(network.spec.circuit)
+    return 3 * 2 * program.gathers.size * (2 << program.angle.shape[1]) * batch
 
 
-def _time_in_turns(runs: list[Run]) -> list[float]:
-    """Medians of 30. Taking turns spreads any disturbance over all."""
-    times: list[list[float]] = [[] for _ in runs]
-    for _ in range(30):
-        for run, own in zip(runs, times, strict=True):
-            began = time.perf_counter()
-            jax.block_until_ready(run())
-            own.append(time.perf_counter() - began)
-    return [statistics.median(own) for own in times]
+def _measure_gemm_rate() -> float:
+    matrix, multiply = jax.numpy.ones((1024, 1024)), jax.jit(jax.numpy.matmul)
+    return 2 * 1024**3 / time_calls(lambda: multiply(matrix, matrix).block_until_ready())

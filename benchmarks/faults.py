@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.common import get_height, start_cluster, wait_until
+from benchmarks.common import start_cluster
 from launcher.cluster import Cluster
 from launcher.recovery import get_first_commit_times, read_commit_times
 from node.store import Store
+from tests.support.clusters import get_height, wait_until
 
 WINDOW_S = 4.0
 

@@ -9,8 +9,10 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.common import start_cluster, wait_until
+from benchmarks.common import start_cluster
+from launcher.folder import RunFolder
 from qnn.data.samples import Samples
+from tests.support.clusters import wait_until
 
 TASKS = {"grad": {"rounds": 100}, "avg": {"rounds": 8}, "inf": {"rounds": 8, "local_epochs": 5}}
 REQUESTS = 1000
@@ -21,7 +23,7 @@ def measure(folder: Path) -> Iterator[str]:
         with start_cluster(
             folder / strategy, strategy=strategy, observe=True, **settings
         ) as cluster:
-            images = Samples.load(folder / strategy / "test.npz").inputs
+            images = Samples.load(RunFolder(folder / strategy).test_path).inputs
             address = cluster.homes["observer"].read_settings().http
             yield f"{strategy}: {_measure_one(f'http://{address}', images)}"
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import get_height, start_cluster, wait_until
+from benchmarks.common import get_pss, start_cluster
 from launcher.audit import audit
 from launcher.cluster import Cluster
 from launcher.recovery import read_commit_times
 from node.report import read_report
+from tests.support.clusters import get_height, wait_until
 
 BLOCKS = 5000
 
@@ -26,9 +27,8 @@ def measure(folder: Path) -> Iterator[str]:
         wait_until(lambda: get_height(home) >= 50)
         restarts.append(_time_restart(cluster, "miner-1"))
         for height in (500, BLOCKS // 2, BLOCKS - 50):
-            wait_until(lambda height=height: get_height(home) >= height, every_s=1)
-            processes = [psutil.Process(process.pid) for process in cluster.processes.values()]
-            memory[height] = sum(process.memory_full_info().pss for process in processes)
+            wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
+            memory[height] = get_pss(*(psutil.Process(p.pid) for p in cluster.processes.values()))
         wait_until(lambda: read_report(home).finished)
         yield "PSS of the nodes: " + ", ".join(
             f"{b / 1e6:.0f} MB at {h}" for h, b in memory.items()

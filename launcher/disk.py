@@ -24,13 +24,14 @@ def describe_bytes(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def check_disk(path: Path, chain: Chain) -> str:
-    """For a run with all its homes under `path`. Returns a line that states the need."""
-    need = estimate_home_bytes(chain) * len(chain.admitted)
-    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    if need > (free := shutil.disk_usage(existing).free):
+def estimate_run_bytes(chain: Chain) -> int:
+    return estimate_home_bytes(chain) * len(chain.admitted)
+
+
+def check_disk(path: Path, chain: Chain) -> None:
+    """For a run with all its homes under `path`."""
+    if (need := estimate_run_bytes(chain)) > (free := shutil.disk_usage(path).free):
         raise UserError(
-            f"the chains will need {describe_bytes(need)}, and {existing} has "
+            f"the chains will need {describe_bytes(need)}, and {path} has "
             f"{describe_bytes(free)} free; lower --rounds, or put --out on another disk"
         )
-    return f"the chains will need about {describe_bytes(need)} of disk"

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from launcher import hosts
 from launcher.chaos import Chaos, Fault
 from launcher.cluster import Cluster
-from launcher.disk import check_disk
+from launcher.disk import describe_bytes, estimate_run_bytes
 from launcher.errors import UserError
-from launcher.folder import RunFolder, with_addresses
+from launcher.folder import RunFolder
 from launcher.interrupts import raise_if_interrupted
+from launcher.launch import Launch, launch
 from launcher.progress import Follower, Snapshot
 from launcher.recovery import (
     Recovery,
@@ -22,13 +22,12 @@ from launcher.recovery import (
     measure_recoveries,
     read_commit_times,
 )
-from launcher.task import Task, get_roles, to_settings
+from launcher.task import Task, to_settings
 from launcher.views import SilentView, View
-from node.chains import StoredChain, get_furthest
+from node.chains import StoredChain
 from node.core.waiting import BUDGETS_SPENT
 from node.files import write_whole
-from node.home import Home, find_homes
-from node.net.addresses import Address
+from node.home import Home
 from qnn.data.samples import Samples
 
 _LOOK_EVERY_S = 0.2
@@ -52,45 +51,11 @@ class RunFailed(UserError):
     pass
 
 
-def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
-    """Creates the homes, or checks that existing ones can start."""
-    if not folder.task_path.exists():
-        addresses = hosts.on_loopback(list(get_roles(task)), port)
-        hosts.check_free(addresses)
-        folder.create(task, addresses, hosts.choose_http())
-        return find_homes(folder.path)
-    homes = find_homes(folder.path)
-    for home in homes:
-        if pid := home.get_pid():
-            raise UserError(f"{home.path} is already running, as process {pid}; stop it first")
-    settings = {home: home.read_settings() for home in homes}
-    addresses = {each.name: Address.parse(each.bind) for each in settings.values()}
-    if port:
-        addresses = hosts.on_loopback(list(addresses), port)
-    elif not all(address.is_loopback for address in addresses.values()):
-        raise UserError(
-            f"{folder.path} is set up for several machines; "
-            "start each home with `bqfl node`, or move them all to this one with --port"
-        )
-    hosts.check_free(addresses)
-    for home in homes if port else ():
-        home.write_settings(with_addresses(settings[home], addresses))
-    return homes
-
-
-def run_to_end(
-    folder: RunFolder,
-    task: Task,
-    cluster: Cluster,
-    faults: Sequence[Fault],
-    view: View,
-    launched_at: float,
-) -> Summary:
+def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
+    folder, task, cluster, start, launched_at = launched
     test = Samples.load(folder.test_path)
-    with StoredChain(get_furthest(list(cluster.homes.values()))) as stored:
-        start = stored.get_tip()
-        view.say(check_disk(folder.path, start))
-        cluster.start()
+    view.say(f"the chains will need about {describe_bytes(estimate_run_bytes(start))} of disk")
+    with StoredChain.longest(folder.path) as stored:
         follower = Follower(cluster.homes, start, stored, test, launched_at)
         chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
         end = _follow(cluster, follower, chaos, view)
@@ -114,9 +79,8 @@ def run_to_end(
 
 
 def run_silently(folder: RunFolder, task: Task) -> Summary:
-    launched_at = time.time()
-    with Cluster(prepare(folder, task, None)) as cluster:
-        return run_to_end(folder, task, cluster, (), SilentView(), launched_at)
+    with launch(folder, task) as launched:
+        return run_to_end(launched, (), SilentView())
 
 
 def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> Snapshot:

@@ -80,7 +80,15 @@ STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
     "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
-    "wide": {"qubits": 9, "layers": 16, "encoding": "half", "rounds": 1000, "blur": 1.0},
+    "wide": {
+        "qubits": 10,
+        "layers": 8,
+        "encoding": "half",
+        "rounds": 600,
+        "batch_size": 384,
+        "learning_rate": 0.02,
+        "blur": 1.0,
+    },
     "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1},
 }
 _WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")

@@ -28,6 +28,7 @@ class QnnLearner:
         self.classifier = classifier
         self._genesis = genesis
         self._name = name
+        self._trains = shard is not None
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
         self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
 
@@ -64,6 +65,8 @@ class QnnLearner:
         self.strategy.assess(
             vector, first_class, vector + np.float32(0.01), first_class.astype(int)
         )
+        if self._trains:
+            self.strategy.warm_up(vector)
 
     def _is_copy(self, parameters: Floats, values: Floats, job: Score) -> bool:
         """An update that resembles its own worker's last is the original, whoever was quicker."""

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from pathlib import Path
 
 from node.assembly import assemble, get_limits, get_spec
 from node.attacks.kinds import Attack
@@ -10,10 +11,11 @@ from node.home import Home
 from node.observer.server import serve
 from node.runtime import Runtime
 from node.supervision import Supervision
+from qnn.backend import read_compiled
 from qnn.data.samples import Samples
 
 
-def run_node(home: Home, is_supervised: bool, wait_for_all: bool) -> None:
+def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path | None) -> None:
     """A supervised node logs only to its file, and stops when its standard input closes."""
     settings, genesis = home.read_settings(), home.read_genesis()
     start_logging(home, to_terminal=not is_supervised)
@@ -26,6 +28,8 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool) -> None:
     def load_learner() -> LoadedLearner:
         from qnn.classifier import Classifier  # JAX takes seconds; votes need not wait for it
 
+        if compiled:
+            read_compiled(compiled)
         learner = assembly.load_learner(Classifier(spec, reference, code))
         learner.warm_up()
         return learner

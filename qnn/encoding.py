@@ -11,7 +11,7 @@ from qnn.spec import Convolutional, Inputs, Spec
 
 Encoder = Callable[[Array], Floats]
 
-_BLOCK_SAMPLES = 1024  # converted at a time, so that no large temporary is made
+_BLOCK_SAMPLES = 256  # converted at a time, so that no large temporary is made
 _CONSTANT_WEIGHT = 3.0  # against a typical row's length
 _DEVIATIONS_MAX = 1e6  # keeps an absurd value from overflowing
 

@@ -1,6 +1,7 @@
 """Runs a fused program in JAX. See `qnn.fusion` for the layout of the state."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,12 +44,12 @@ def _get_matrices(chains: Array) -> Array:
     return jnp.block([[block.real, -block.imag], [block.imag, block.real]])
 
 
-def _take(state: Array, rows: Array) -> Array:
+def _take(state: Array, rows: Array | np.ndarray) -> Array:
     return state.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _forward(program: Program, chains: Array, state: Array) -> tuple[Array, tuple[Array, ...]]:
-    def step(state: Array, operands: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(state: Array, operands: Any) -> tuple[Array, Array]:
         rows, matrix = operands
         gathered = _take(state, rows).reshape(len(matrix), -1)
         return (matrix @ gathered).reshape(state.shape), gathered
@@ -59,7 +60,7 @@ def _forward(program: Program, chains: Array, state: Array) -> tuple[Array, tupl
 
 
 def _backward(program: Program, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array]:
-    def step(cotangent: Array, operands: tuple[Array, ...]) -> tuple[Array, Array]:
+    def step(cotangent: Array, operands: Any) -> tuple[Array, Array]:
         rows, matrix, gathered = operands
         before = matrix @ cotangent.reshape(gathered.shape)
         return _take(before.reshape(cotangent.shape), rows), jnp.inner(before, gathered)

@@ -15,12 +15,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from qnn.arrays import Array
 from qnn.spec import Circuit, Fixed, Gate, Rotation
 
 BLOCK_QUBITS_MAX = 4
 CHAIN_GATES_MAX = 4  # chains are unrolled, so a longer one continues in the next step
+_STEP_OVERHEAD = 18  # the time of a step of n qubits goes as 2**n plus this
 
 _PAULI = {
     "x": np.array([[0, 1], [1, 0]]),
@@ -28,7 +30,7 @@ _PAULI = {
     "z": np.array([[1, 0], [0, -1]]),
 }
 _HADAMARD = np.array([[1, 1], [1, -1]]) / math.sqrt(2)
-_INTO_Z_BASIS = {"x": _HADAMARD, "y": _HADAMARD @ np.diag([1, -1j]), "z": np.eye(2)}
+_INTO_Z_BASIS = {"x": _HADAMARD, "y": _HADAMARD @ np.diag([1, -1j])}
 _CNOT = np.eye(4)[[0, 1, 3, 2]]
 _CZ = np.diag([1, 1, 1, -1])
 
@@ -47,29 +49,34 @@ class Program(NamedTuple):
 
 
 @dataclass
-class _Stage:
-    """Permutation gates, followed by a chain of one-qubit gates on each qubit."""
+class _Step:
+    """Permutation gates, followed by a chain of one-qubit gates on each qubit of a block."""
 
     permutations: list[Fixed] = field(default_factory=list)
     chains: dict[int, list[Gate]] = field(default_factory=dict)
 
+    def has_room(self, qubit: int, width: int) -> bool:
+        if qubit in self.chains:
+            return len(self.chains[qubit]) < CHAIN_GATES_MAX
+        return len(self.chains) < width
+
 
 def fuse(circuit: Circuit) -> Program:
-    qubits = circuit.qubits
-    width = math.ceil(qubits / math.ceil(qubits / BLOCK_QUBITS_MAX))
-    rows = np.arange(2 ** (qubits + 1), dtype=np.int32)
+    gates = [part for whole in circuit.gates for part in decompose(whole)]
+    widths = range(1, min(BLOCK_QUBITS_MAX, circuit.qubits) + 1)
+    schedules = {width: _schedule(gates, width) for width in widths}
+    width = min(widths, key=lambda width: len(schedules[width]) * (2**width + _STEP_OVERHEAD))
+    rows = np.arange(2 ** (circuit.qubits + 1), dtype=np.int32)
     location = rows  # where each row of the standard order is now
     gathers, blocks = [], []
-    for stage in _schedule(circuit):
-        for gate in stage.permutations:
+    for step in schedules[width]:
+        for gate in step.permutations:
             location = location[_source_rows(gate, rows)]
-        active = sorted(stage.chains)
-        for start in range(0, len(active), width):
-            block = active[start : start + width]
-            layout = _with_leading(block, rows)
+        if step.chains:
+            layout = _with_leading(list(step.chains), rows)
             gathers.append(location[layout])
             location = np.argsort(layout).astype(np.int32)
-            blocks.append([stage.chains[qubit] for qubit in block])
+            blocks.append(list(step.chains.values()))
     steps = np.array(gathers, np.int32).reshape(-1, len(rows))
     return Program(*_tabulate(blocks, width), gathers=steps, last_gather=location)
 
@@ -96,10 +103,12 @@ def decompose(gate: Gate) -> Iterator[Gate]:
     if len(gate.qubits) == 1:
         yield gate
     elif isinstance(gate, Rotation):
-        bases = [(_INTO_Z_BASIS[p], q) for p, q in zip(gate.pauli, gate.qubits, strict=True)]
+        # A CNOT turns Y or Z on its target into ZY or ZZ, so only other letters change basis.
+        pairs = zip(gate.pauli, gate.qubits, ("z", "yz"), strict=True)
+        bases = [(_INTO_Z_BASIS[p], qubit) for p, qubit, direct in pairs if p not in direct]
         yield from (_fixed(basis, qubit) for basis, qubit in bases)
         yield _fixed(_CNOT, *gate.qubits)
-        yield Rotation("z", gate.qubits[1:], gate.angle, gate.scale, gate.offset)
+        yield replace(gate, pauli=gate.pauli[1].replace("x", "z"), qubits=gate.qubits[1:])
         yield _fixed(_CNOT, *gate.qubits)
         yield from (_fixed(basis.conj().T, qubit) for basis, qubit in bases)
     elif np.array_equal(matrix_of(gate), _CZ):
@@ -116,22 +125,23 @@ def is_fusable(gate: Gate) -> bool:
     return bool(np.array_equal(matrix_of(gate), _CZ) or np.isin(matrix_of(gate), (0, 1)).all())
 
 
-def _schedule(circuit: Circuit) -> list[_Stage]:
-    """Puts each gate in the earliest stage that keeps its order on every qubit."""
-    stages: dict[int, _Stage] = defaultdict(_Stage)
-    reached = [0] * circuit.qubits
-    for gate in (part for whole in circuit.gates for part in decompose(whole)):
+def _schedule(gates: Sequence[Gate], width: int) -> list[_Step]:
+    """Puts each gate in the earliest step that has room and keeps its order on every qubit."""
+    steps: dict[int, _Step] = defaultdict(_Step)
+    reached: dict[int, int] = defaultdict(int)  # the step of each qubit's latest gate
+    for gate in gates:
         if isinstance(gate, Fixed) and len(gate.qubits) > 1:
-            index = max(reached[q] + (q in stages[reached[q]].chains) for q in gate.qubits)
-            stages[index].permutations.append(gate)
+            index = max(reached[q] + (q in steps[reached[q]].chains) for q in gate.qubits)
+            steps[index].permutations.append(gate)
         else:
             (qubit,) = gate.qubits
             index = reached[qubit]
-            index += len(stages[index].chains.get(qubit, ())) == CHAIN_GATES_MAX
-            stages[index].chains.setdefault(qubit, []).append(gate)
+            while not steps[index].has_room(qubit, width):
+                index += 1
+            steps[index].chains.setdefault(qubit, []).append(gate)
         for qubit in gate.qubits:
             reached[qubit] = index
-    return [stages[index] for index in sorted(stages)]
+    return [steps[index] for index in sorted(steps)]
 
 
 def _with_leading(qubits: list[int], rows: Array) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from qnn.arrays import Array, Floats, Mask
 from qnn.networks.base import Network
 
-
 _NO_LABEL = -1  # marks the samples that only pad a chunk
 
 
@@ -19,18 +18,25 @@ _NO_LABEL = -1  # marks the samples that only pad a chunk
 np.empty(30 << 20, np.uint8)
 
 
-def in_chunks(chunk_size: int, array: Array, padding: int = 0) -> Iterator[Array]:
-    """Sizes are powers of two, so that few shapes are ever compiled."""
-    size = min(chunk_size, 1 << max(len(array) - 1, 0).bit_length())
+def _round_up(count: int) -> int:
+    """Chunks are powers of two in size, so that few shapes are ever compiled."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _in_chunks(size: int, array: Array, padding: int = 0) -> Iterator[Array]:
     for start in range(0, len(array), size):
         chunk = array[start : start + size]
         if missing := size - len(chunk):
-            chunk = np.concatenate([chunk, np.full((missing, *chunk.shape[1:]), padding, chunk.dtype)])
+            chunk = np.concatenate(
+                [chunk, np.full((missing, *chunk.shape[1:]), padding, chunk.dtype)]
+            )
         yield chunk
 
 
 def map_chunks(function: Callable[[Array], jax.Array], chunk_size: int, inputs: Array) -> Floats:
-    parts = [function(chunk) for chunk in in_chunks(chunk_size, inputs)]
+    parts = [
+        function(chunk) for chunk in _in_chunks(min(chunk_size, _round_up(len(inputs))), inputs)
+    ]
     return np.concatenate(parts)[: len(inputs)]
 
 
@@ -53,11 +59,19 @@ class Model:
         )
 
     def loss_and_gradient(
-        self, parameters: Floats, inputs: Floats, labels: Array, mask: Mask | None = None
+        self,
+        parameters: Floats,
+        inputs: Floats,
+        labels: Array,
+        mask: Mask | None = None,
+        padded_to: int = 0,
     ) -> tuple[float, Floats]:
-        """Mean cross-entropy over the classes in `mask` and the sample's own, and its gradient."""
+        """Mean cross-entropy over the classes in `mask` and the sample's own, and its gradient.
+
+        A short batch that is `padded_to` the usual size needs no compilation of its own.
+        """
         mask = self._all_classes if mask is None else mask
-        total = self._add_up(self._gradient_and_loss, parameters, inputs, labels, mask)
+        total = self._add_up(self._gradient_and_loss, parameters, inputs, labels, mask, padded_to)
         mean = total / np.float32(len(inputs))
         return float(mean[-1]), mean[:-1]
 
@@ -76,9 +90,14 @@ class Model:
         inputs: Floats,
         labels: Array,
         mask: Mask,
+        padded_to: int = 0,
     ) -> Floats:
-        size = self.network.chunk_size
-        chunks = zip(in_chunks(size, inputs), in_chunks(size, labels, _NO_LABEL), strict=True)
+        size = min(self.network.chunk_size, _round_up(max(len(inputs), padded_to)))
+        chunks = zip(
+            _in_chunks(size, inputs),
+            _in_chunks(size, labels.astype(np.int32), _NO_LABEL),
+            strict=True,
+        )
         sums = (np.asarray(function(parameters, *chunk, mask)) for chunk in chunks)
         return functools.reduce(np.add, sums)
 

@@ -3,24 +3,30 @@ from pathlib import Path
 
 import click
 
-from launcher.commands.options import PATH
+from launcher.commands.options import PATH, device_option
 from node.home import Home
 from node.store import Store
+from qnn.backend import Device, use_device
 
 
 @click.command()
 @click.argument("home", type=PATH)
 @click.option("--no-wait", is_flag=True, help="Let block 1 begin without members that are absent.")
+@device_option
 @click.option("--supervised", is_flag=True, hidden=True)
-def node(home: Path, no_wait: bool, supervised: bool) -> None:
+@click.option("--compiled", type=PATH, hidden=True)
+def node(
+    home: Path, no_wait: bool, device: Device, supervised: bool, compiled: Path | None
+) -> None:
     """Run one node in the foreground, until it is stopped.
 
     Nodes may start in any order. One that was down catches up by itself, and can rejoin a
     `bqfl run` in progress. After the last round it goes on serving blocks to its peers.
     """
+    use_device(device)
     from node.main import run_node
 
-    run_node(Home(home), is_supervised=supervised, wait_for_all=not no_wait)
+    run_node(Home(home), is_supervised=supervised, wait_for_all=not no_wait, compiled=compiled)
 
 
 @click.command()

@@ -15,6 +15,13 @@ Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+device_option = click.option(
+    "--device",
+    type=click.Choice(["cpu", "gpu"], case_sensitive=False),
+    default="cpu",
+    envvar="BQFL_DEVICE",
+    help="Where to train and validate.  [default: cpu]",
+)
 
 
 def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:

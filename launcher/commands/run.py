@@ -1,14 +1,12 @@
 import contextlib
 import sys
 import threading
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from launcher.cluster import Cluster
-from launcher.commands.options import PATH, task_options
+from launcher.commands.options import PATH, device_option, task_options
 from launcher.commands.verify import print_audit
 from launcher.folder import RunFolder, get_next_folder
 from launcher.interrupts import catch_interrupts
@@ -16,6 +14,7 @@ from launcher.task import get_roles
 from ledger.members import get_faulty_max, get_quorum
 from node.net.addresses import Address
 from node.observer.server import get_url
+from qnn.backend import Device, use_device
 
 if TYPE_CHECKING:
     from launcher.local import Summary
@@ -26,8 +25,11 @@ if TYPE_CHECKING:
 @click.option("--out", type=PATH, help="Folder to create, or to resume.  [default: runs/1, 2, ...]")
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="First loopback port.")
 @click.option("--chaos", metavar="SEED|FILE", help="Kill, freeze and partition on a schedule.")
+@device_option
 @task_options()
-def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | None) -> int:
+def run(
+    given: dict[str, Any], out: Path | None, port: int | None, chaos: str | None, device: Device
+) -> int:
     """Train on this machine, with one process for each node.
 
     Shows progress, stops the nodes when the task is done, and writes summary.json. A node that
@@ -39,9 +41,11 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
       bqfl run --strategy avg --classes-per-worker 4
       bqfl run --chaos 7
     """
-    launched_at = time.time()
+    use_device(device)
     from launcher import local
     from launcher.chaos import load_schedule
+    from launcher.cli import main
+    from launcher.launch import launch
     from launcher.views import open_view
 
     catch_interrupts()
@@ -51,18 +55,17 @@ def run(given: dict[str, Any], out: Path | None, port: int | None, chaos: str | 
     voters = task.workers + task.miners
     spare = voters - get_quorum(voters, get_faulty_max(voters, task.byzantine))
     faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
-    homes = local.prepare(folder, task, port)
-
-    click.echo(f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}")
-    observer = next((home for home in homes if home.read_settings().role == "observer"), None)
-    url = observer and get_url(Address.parse(observer.read_settings().http))
-    if url:
-        click.echo(f"watch it at {url}")
     resuming = f"`bqfl run --out {folder.path}` resumes"
-    with Cluster(homes) as cluster:
+    with launch(folder, task, port, device, main) as launched:
+        homes = list(launched.cluster.homes.values())
+        click.echo(f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}")
+        observer = next((home for home in homes if home.read_settings().role == "observer"), None)
+        url = observer and get_url(Address.parse(observer.read_settings().http))
+        if url:
+            click.echo(f"watch it at {url}")
         try:
             with open_view() as view:
-                summary = local.run_to_end(folder, task, cluster, faults, view, launched_at)
+                summary = local.run_to_end(launched, faults, view)
         except KeyboardInterrupt:
             click.echo(f"stopped; {resuming}")
             return 130

@@ -18,7 +18,7 @@ class Samples(NamedTuple):
 
     def digest(self) -> bytes:
         hasher = hashlib.sha256(repr(self.inputs.shape).encode())
-        hasher.update(self.inputs.astype("<f4").tobytes())
+        hasher.update(np.ascontiguousarray(self.inputs, "<f4").data)
         hasher.update(self.labels.astype("<i4").tobytes())
         return hasher.digest()
 

@@ -16,7 +16,8 @@ class _Layers:
 
     angle_count = 0
 
-    def __init__(self, *kernels: Shape) -> None:
+    def __init__(self, class_count: int, *kernels: Shape) -> None:
+        self._class_count = class_count
         self._kernels = kernels
 
     def initialise(self, seed: int) -> Floats:
@@ -25,6 +26,10 @@ class _Layers:
             spread = math.sqrt(2 / math.prod(shape[:-1]))
             parts += [random.normal(0, spread, math.prod(shape)), np.zeros(shape[-1])]
         return np.concatenate(parts).astype(np.float32)
+
+    def get_readout(self, parameters: Floats) -> Floats:
+        units, outputs = self._kernels[-1]
+        return parameters[-(units + 1) * outputs :].reshape(-1, outputs)[:, : self._class_count]
 
     def _unpack(self, parameters: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         sizes = [size for shape in self._kernels for size in (math.prod(shape), shape[-1])]
@@ -36,7 +41,7 @@ class PerceptronNetwork(_Layers):
     chunk_size = 64
 
     def __init__(self, input_size: int, hidden_units: int, class_count: int) -> None:
-        super().__init__((input_size, hidden_units), (hidden_units, class_count))
+        super().__init__(class_count, (input_size, hidden_units), (hidden_units, class_count))
 
     def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
         (first, first_bias), (second, second_bias) = self._unpack(parameters)
@@ -51,8 +56,9 @@ class ConvolutionalNetwork(_Layers):
 
     def __init__(self, height: int, width: int, class_count: int) -> None:
         flat = (height // 4) * (width // 4) * 64
-        super().__init__((5, 5, 1, 32), (5, 5, 32, 64), (flat, 512), (512, max(10, class_count)))
-        self._class_count = class_count
+        super().__init__(
+            class_count, (5, 5, 1, 32), (5, 5, 32, 64), (flat, 512), (512, max(10, class_count))
+        )
 
     def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
         *convolutions, (dense, dense_bias), (last, last_bias) = self._unpack(parameters)

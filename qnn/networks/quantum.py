@@ -34,6 +34,9 @@ class QuantumNetwork:
         angles = np.random.default_rng(seed).normal(size=self.angle_count)
         return np.pad(angles, (0, self.size - self.angle_count)).astype(np.float32)
 
+    def get_readout(self, parameters: Floats) -> Floats:
+        return parameters[self.angle_count :].reshape(-1, self._class_count)
+
     def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
         return self.to_logits(self.measure(parameters, self.get_outcomes(parameters, inputs)))
 

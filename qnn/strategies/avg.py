@@ -35,15 +35,16 @@ class AveragingStrategy:
     def get_origin(self, parameters: Floats) -> Floats:
         return parameters
 
+    def warm_up(self, parameters: Floats) -> None:
+        self._learn(parameters, self._restore(parameters, b""), self._shard.take(slice(1)))
+
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
         state = self._restore(parameters, memory)
         losses = []
         for batch in self._batches(random):
-            loss, gradient = self._model.loss_and_gradient(parameters, *batch)
-            stepped, state = self._step(parameters, gradient, state)
-            parameters = np.asarray(stepped)
+            loss, parameters, state = self._learn(parameters, state, batch)
             losses.append(loss)
         counts = np.bincount(self._shard.labels, minlength=self._model.class_count)
         memory = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state))
@@ -69,6 +70,14 @@ class AveragingStrategy:
             parent_loss, parent_skill = self._measure(parents, is_own, label_counts)
             loss_bar, skill_bar = max(loss_bar, parent_loss), min(parent_skill, 0) - _SKILL_SLIP_MAX
         return Assessment(max(min(1 - loss / loss_bar, skill - skill_bar), -1.0))
+
+    def _learn(
+        self, parameters: Floats, state: optax.OptState, batch: Samples
+    ) -> tuple[float, Floats, optax.OptState]:
+        usual = min(self._spec.batch_size, len(self._shard.labels))
+        loss, gradient = self._model.loss_and_gradient(parameters, *batch, padded_to=usual)
+        stepped, state = self._step(parameters, gradient, state)
+        return loss, np.asarray(stepped), state
 
     def _apply_gradient(
         self, parameters: jax.Array, gradient: jax.Array, state: optax.OptState

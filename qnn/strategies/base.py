@@ -24,6 +24,10 @@ class Strategy(Protocol):
         """What a worker that did nothing would send."""
         ...
 
+    def warm_up(self, parameters: Floats) -> None:
+        """Compiles what `train` needs."""
+        ...
+
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution: ...

@@ -33,6 +33,10 @@ class GradientStrategy:
     def get_origin(self, parameters: Floats) -> Floats:
         return np.zeros_like(parameters)
 
+    def warm_up(self, parameters: Floats) -> None:
+        usual = min(self._spec.batch_size, len(self._shard.labels), self._model.network.chunk_size)
+        self._model.loss_and_gradient(parameters, *self._shard.take(slice(usual)))
+
     def draw_batch(self, public: np.random.Generator) -> tuple[Array, np.random.Generator]:
         """Returns (rows of the shard, a generator that only the shard's owner can repeat)."""
         random = np.random.default_rng([self._secret, int(public.integers(2**63))])
@@ -45,11 +49,12 @@ class GradientStrategy:
         rows, random = self.draw_batch(random)
         batch, mask = self._shard.take(rows), get_mask(held)
         loss, gradient = self._model.loss_and_gradient(parameters, *batch, mask)
-        blurred = gradient[self._model.network.angle_count :]
-        # A masked class has no gradient to hide, and Adam would follow the noise in full steps.
-        is_trained = blurred != 0
-        blurred += is_trained * random.normal(0, self._spec.blur / len(rows), len(blurred))
-        return Contribution(gradient, np.bincount(batch.labels, minlength=len(held)), loss)
+        network, counts = self._model.network, np.bincount(batch.labels, minlength=len(held))
+        blurred = gradient[network.angle_count :]
+        blurred += random.normal(0, self._spec.blur / len(rows), len(blurred))
+        # A masked class has nothing to hide, and Adam would follow the noise in full steps.
+        network.get_readout(gradient)[:, ~mask & (counts == 0)] = 0
+        return Contribution(gradient, counts, loss)
 
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array

@@ -31,6 +31,9 @@ class InferenceStrategy:
     def get_origin(self, parameters: Floats) -> Floats:
         return self._origin
 
+    def warm_up(self, parameters: Floats) -> None:
+        self._local.warm_up(self._first_circuit)
+
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:

@@ -37,12 +37,12 @@ def make_toy_cluster(path, **shape):
     return Cluster(homes, TOY_COMMAND)
 
 
-def wait_until(condition, limit_s=120):
+def wait_until(condition, limit_s=120, every_s=0.05):
     """The limit only ends a test that has failed; no test asserts on time."""
     deadline = time.monotonic() + limit_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return result
 
 

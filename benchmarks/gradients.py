@@ -1,0 +1,52 @@
+"""One case of the engine's benchmark, as both sides build and time it."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qnn.arrays import Floats
+from qnn.circuits import SHIPPED
+from qnn.model import Model
+from qnn.networks.quantum import QuantumNetwork
+from qnn.spec import Quantum
+from qnn.tracing import trace
+
+_CLASSES = 4  # as many as the fewest qubits can read out
+_TIMING_S = 0.5
+
+
+class Case(NamedTuple):
+    circuit: str
+    qubits: int
+    layers: int
+    batch: int
+
+    def make_network(self) -> QuantumNetwork:
+        circuit = trace(SHIPPED[self.circuit], self.qubits, self.layers)
+        return QuantumNetwork(Quantum(circuit, "z"), _CLASSES)
+
+    def bind(self, model: Model) -> Callable[[], Floats]:
+        """The call to time, from NumPy arrays to NumPy arrays."""
+        random = np.random.default_rng(0)
+        inputs = random.random((self.batch, 2**self.qubits), np.float32)
+        inputs /= np.linalg.norm(inputs, axis=1, keepdims=True)
+        given = model.network.initialise(0), inputs, random.integers(_CLASSES, size=self.batch)
+        return lambda: model.loss_and_gradient(*given)[1]
+
+
+def make_model(network: QuantumNetwork) -> Model:
+    return Model(network, _CLASSES)
+
+
+def time_calls(call: Callable[[], object]) -> float:
+    """The median of half a second of calls, after one that is not counted."""
+    call()
+    times: list[float] = []
+    while sum(times) < _TIMING_S:
+        began = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)

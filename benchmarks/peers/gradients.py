@@ -1,0 +1,50 @@
+"""Reads cases from standard input, and answers with each peer's best time and its gradient."""
+
+import functools
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+
+from benchmarks.gradients import Case, make_model, time_calls
+from benchmarks.peers import simulators
+from qnn.circuits import SHIPPED
+from qnn.model import Model
+
+_CHUNK_AMPLITUDES = (2**13, 2**16)  # a large batch is faster in pieces, and may not fit whole
+
+
+def _get_models(case: Case) -> Iterator[tuple[str, Model]]:
+    for size in {
+        min(case.batch, max(1, amplitudes >> case.qubits)) for amplitudes in _CHUNK_AMPLITUDES
+    }:
+        for contractor in simulators.CONTRACTORS:
+            yield "tensorcircuit", _make_model(case._replace(batch=size), contractor)
+        yield "PennyLane", _make_model(case._replace(batch=size), None)
+
+
+@functools.cache
+def _make_model(case: Case, contractor: str | None) -> Model:
+    function, network = SHIPPED[case.circuit], case.make_network()
+    apply = (
+        simulators.on_tensorcircuit(function, case.qubits, contractor)
+        if contractor
+        else simulators.on_pennylane(function, case.qubits)
+    )
+    arrange = simulators.gate_by_gate if case.circuit == "qcnn" else simulators.with_scan
+    network.simulate, network.chunk_size = arrange(apply, case.layers), case.batch
+    return make_model(network)
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", ".*complex128")  # PennyLane asks for doubles
+    for line in sys.stdin:
+        case, best = Case(*json.loads(line)), {}
+        for peer, model in _get_models(case):
+            call = case.bind(model)
+            result = time_calls(call), call().tolist()
+            best[peer] = min(best.get(peer, result), result)
+        print(json.dumps(best), flush=True)
+
+
+main()

@@ -1,0 +1,101 @@
+"""From a task to running nodes, as quickly as can be."""
+
+import gc
+import importlib
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from launcher import forks, hosts
+from launcher.cluster import Cluster
+from launcher.disk import check_disk
+from launcher.errors import UserError
+from launcher.folder import RunFolder, with_addresses
+from launcher.task import Task, get_roles
+from ledger.state import Chain
+from node.chains import StoredChain
+from node.home import Home, find_homes
+from node.net.addresses import Address
+from qnn.backend import Device, writing_compiled
+
+
+class Launch(NamedTuple):
+    folder: RunFolder
+    task: Task
+    cluster: Cluster
+    start: Chain
+    began_at: float
+
+
+@contextmanager
+def launch(
+    folder: RunFolder,
+    task: Task,
+    port: int | None = None,
+    device: Device = "cpu",
+    main: Callable[[], object] | None = None,
+) -> Iterator[Launch]:
+    """With the command's `main`, nodes start as forks. `launcher.forks` says when that is safe."""
+    began_at = time.time()
+    main = main if forks.IS_SAFE and device == "cpu" else None
+    with tempfile.TemporaryDirectory(prefix="bqfl-") as compiled:
+
+        def set_up() -> Chain:
+            prepare(folder, task, port)
+            with StoredChain.longest(folder.path) as stored:
+                check_disk(folder.path, stored.get_tip())
+                _compile(stored, Path(compiled))
+                return stored.get_tip()
+
+        if main:
+            _import_for_nodes(task)
+        start = forks.call_in_fork(set_up) if main else set_up()
+        options = "--device", device, "--compiled", compiled
+        with Cluster(find_homes(folder.path), options=options) as cluster:
+            if main:
+                cluster.fork_all(main)
+            cluster.start()
+            yield Launch(folder, task, cluster, start, began_at)
+
+
+def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
+    """Creates the homes, or checks that existing ones can start."""
+    if not folder.task_path.exists():
+        addresses = hosts.on_loopback(list(get_roles(task)), port)
+        hosts.check_free(addresses)
+        folder.create(task, addresses, hosts.choose_http())
+        return find_homes(folder.path)
+    homes = find_homes(folder.path)
+    for home in homes:
+        if pid := home.get_pid():
+            raise UserError(f"{home.path} is already running, as process {pid}; stop it first")
+    settings = {home: home.read_settings() for home in homes}
+    addresses = {each.name: Address.parse(each.bind) for each in settings.values()}
+    if port:
+        addresses = hosts.on_loopback(list(addresses), port)
+    elif not all(address.is_loopback for address in addresses.values()):
+        raise UserError(
+            f"{folder.path} is set up for several machines; "
+            "start each home with `bqfl node`, or move them all to this one with --port"
+        )
+    hosts.check_free(addresses)
+    for home in homes if port else ():
+        home.write_settings(with_addresses(settings[home], addresses))
+    return homes
+
+
+def _import_for_nodes(task: Task) -> None:
+    strategy = {"classical": "avg"}.get(task.strategy, "private" if task.epsilon else task.strategy)
+    for module in ("node.main", "node.learner", f"qnn.strategies.{strategy}"):
+        importlib.import_module(module)
+    gc.freeze()  # or the collector would write to every shared page
+
+
+def _compile(stored: StoredChain, folder: Path) -> None:
+    from node.learner import QnnLearner
+
+    with writing_compiled(folder):
+        QnnLearner(stored.genesis, "", stored.classifier, stored.reference).warm_up()
