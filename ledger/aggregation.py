@@ -59,15 +59,16 @@ def _get_clipped(chain: Chain, accepted: Sequence[Ruling]) -> Iterator[Vector]:
     multiple = task.screening.norm_multiple_max
     origin = np.zeros(1) if isinstance(task.aggregation, Adam) else parent
     contents = [ruling.update.record.values for ruling in accepted]
+    if multiple is None:
+        yield from map(_to_vector, contents)
+        return
+    # Converted again below, so that a CNN's updates are not all held as float64 at once.
     norms = [math.sqrt(get_squared_norm(_to_vector(content) - origin)) for content in contents]
-    for ruling, content, norm in zip(accepted, contents, norms, strict=True):
-        usual = (
-            statistics.median_low(norms) if ruling.expected_norm is None else ruling.expected_norm
-        )
-        values = _to_vector(content)
-        if multiple is not None and norm > multiple * usual:
-            values = origin + (values - origin) * (multiple * usual / norm)
-        yield values
+    median = statistics.median_low(norms)
+    for ruling, values, norm in zip(accepted, map(_to_vector, contents), norms, strict=True):
+        usual = median if ruling.expected_norm is None else ruling.expected_norm
+        is_long = norm > multiple * usual
+        yield origin + (values - origin) * (multiple * usual / norm) if is_long else values
 
 
 def _to_vector(content: bytes) -> Vector:

@@ -38,7 +38,7 @@ def decode(content: bytes, expected: Any) -> Any:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise EncodingError(f"malformed data: {error}") from error
     # Decoders accept repeated keys and overlong integers, which would give one value two hashes.
-    if encode(value) != content:
+    if msgspec.msgpack.encode(value) != content:
         raise EncodingError("malformed data: not the canonical encoding")
     return value
 

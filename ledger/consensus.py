@@ -85,6 +85,10 @@ class Consensus:
     def get_voters(self, round: int, step: Step) -> set[Name]:
         return self._voters.get((round, step), set())
 
+    def is_settled(self, round: int, step: Step, block: Choice) -> bool:
+        """Whether one more such vote would change nothing."""
+        return block in self._valid and (round, block) in self._backed[step]
+
     def get_timers(self) -> list[Timer]:
         """The timers that should be running in this round (lines 21, 34 and 47)."""
         timers: list[Timer] = []

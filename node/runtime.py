@@ -1,6 +1,7 @@
 """The process around the core: it feeds in events, and carries out effects in order."""
 
 import functools
+import gc
 import logging
 import signal
 import threading
@@ -90,6 +91,7 @@ class Runtime:
 
         if load_learner:
             self._lanes.submit("train", functools.partial(self._load, load_learner))
+        gc.freeze()  # what start-up made stays for good, so the collector need not visit it
         events: list[Event] = []
         while not self._is_stopping:
             before, now = self._core.chain, time.monotonic()

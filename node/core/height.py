@@ -60,6 +60,9 @@ class Height:
         if signed.digest() in self.held:
             context.dropped["duplicate"] += 1
             return
+        if isinstance(record, Vote) and peer == signed.signer and self._is_needless(record):
+            self._witness.remember(signed, record)  # which checks it only if it becomes evidence
+            return
         digest = check_signature(chain, signed, type(record).__name__)
         authentic: Authentic[Any] = Authentic(record, signed, digest)
         if not self._admits(authentic):
@@ -108,6 +111,10 @@ class Height:
             {a.signer: since for a, since in times if isinstance(a.record, Update)},
             max((since for a, since in times if isinstance(a.record, Proposal)), default=None),
         )
+
+    def _is_needless(self, vote: Vote) -> bool:
+        """A third of all votes come after their quorum, and signatures are slow to check."""
+        return self.agreement.consensus.is_settled(vote.round, vote.step, vote.block)
 
     def _admits(self, authentic: Authentic[Any]) -> bool:
         chain, signer, record = self._context.chain, authentic.signer, authentic.record

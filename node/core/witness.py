@@ -21,7 +21,7 @@ class Witness:
         self._shown: set[tuple[int, int, Name]] = set()
 
     def remember(self, signed: Signed, record: Proposal | Vote) -> None:
-        """Only for records that were admitted, so memory stays bounded."""
+        """Only for records of a round that is under way, so memory stays bounded."""
         self._seen[record.height].setdefault((signed.signer, get_slot(record)), signed)
         if isinstance(record, Proposal):
             self._proposals.setdefault(

@@ -82,7 +82,7 @@ class Listener:
                 frame = socket.recv(zmq.NOBLOCK, copy=False)
             except zmq.Again:
                 return
-            while socket.rcvmore:
+            while frame.more and socket.rcvmore:
                 socket.recv()
             name = self.admitted.get(bytes.fromhex(str(frame.get("User-Id"))))
             if name is None:
