@@ -12,7 +12,7 @@ from qnn.circuits import SHIPPED
 from qnn.model import Model
 from qnn.networks.quantum import QuantumNetwork
 from qnn.spec import Quantum
-from qnn.tracing import trace
+from qnn.tracing import trace_shipped
 
 _CLASSES = 4  # as many as the fewest qubits can read out
 _TIMING_S = 0.5
@@ -25,7 +25,7 @@ class Case(NamedTuple):
     batch: int
 
     def make_network(self) -> QuantumNetwork:
-        circuit = trace(SHIPPED[self.circuit], self.qubits, self.layers)
+        circuit = trace_shipped(SHIPPED[self.circuit], self.qubits, self.layers)
         return QuantumNetwork(Quantum(circuit, "z"), _CLASSES)
 
     def bind(self, model: Model) -> Callable[[], Floats]:

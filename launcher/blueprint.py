@@ -167,14 +167,13 @@ class Blueprint:
             raise UserError(
                 f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
             )
-        from qnn.tracing import trace  # loads tensorcircuit
+        from qnn.tracing import trace, trace_shipped
 
-        source = None
         if self.code is None:
-            function = circuits.SHIPPED[task.circuit]
-        else:
-            function = circuits.load_function(self.code, self._function_name, task.circuit)
-            source = Source(sha256(self.code), self._function_name, task.layers)
+            circuit = trace_shipped(circuits.SHIPPED[task.circuit], qubits, task.layers)
+            return Quantum(circuit, task.readout, task.freeze_circuit)
+        function = circuits.load_function(self.code, self._function_name, task.circuit)
+        source = Source(sha256(self.code), self._function_name, task.layers)
         return Quantum(
             trace(function, qubits, task.layers), task.readout, task.freeze_circuit, source
         )

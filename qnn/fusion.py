@@ -31,7 +31,7 @@ _PAULI = {
 }
 _HADAMARD = np.array([[1, 1], [1, -1]]) / math.sqrt(2)
 _INTO_Z_BASIS = {"x": _HADAMARD, "y": _HADAMARD @ np.diag([1, -1j])}
-_CNOT = np.eye(4)[[0, 1, 3, 2]]
+CNOT = np.eye(4)[[0, 1, 3, 2]]
 _CZ = np.diag([1, 1, 1, -1])
 
 
@@ -107,13 +107,13 @@ def decompose(gate: Gate) -> Iterator[Gate]:
         pairs = zip(gate.pauli, gate.qubits, ("z", "yz"), strict=True)
         bases = [(_INTO_Z_BASIS[p], qubit) for p, qubit, direct in pairs if p not in direct]
         yield from (_fixed(basis, qubit) for basis, qubit in bases)
-        yield _fixed(_CNOT, *gate.qubits)
+        yield _fixed(CNOT, *gate.qubits)
         yield replace(gate, pauli=gate.pauli[1].replace("x", "z"), qubits=gate.qubits[1:])
-        yield _fixed(_CNOT, *gate.qubits)
+        yield _fixed(CNOT, *gate.qubits)
         yield from (_fixed(basis.conj().T, qubit) for basis, qubit in bases)
     elif np.array_equal(matrix_of(gate), _CZ):
         yield _fixed(_HADAMARD, gate.qubits[1])
-        yield _fixed(_CNOT, *gate.qubits)
+        yield _fixed(CNOT, *gate.qubits)
         yield _fixed(_HADAMARD, gate.qubits[1])
     else:
         yield gate

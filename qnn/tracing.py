@@ -13,11 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tensorcircuit as tc
 
 from qnn.circuits import CircuitFunction
 from qnn.errors import LearningError
-from qnn.fusion import is_fusable
+from qnn.fusion import CNOT, is_fusable
 from qnn.spec import Circuit, Fixed, Gate, Rotation
 
 GATES_MAX = 100_000
@@ -48,6 +47,24 @@ def trace(function: CircuitFunction, qubits: int, layers: int) -> Circuit:
     return Circuit(qubits, angle_count, gates if all(read) and all(map(is_fusable, gates)) else ())
 
 
+def trace_shipped(function: CircuitFunction, qubits: int, layers: int) -> Circuit:
+    """As `trace`, for CNOTs and plain rotations, without waiting for tensorcircuit to load."""
+    notes, indices = _Notes(), itertools.count()
+    function(notes, indices, qubits, layers)
+    return Circuit(qubits, next(indices), tuple(notes.gates))
+
+
+class _Notes:
+    def __init__(self) -> None:
+        self.gates: list[Gate] = []
+
+    def cnot(self, *qubits: int) -> None:
+        self.gates.append(Fixed("cnot", qubits, CNOT.astype("<c8").tobytes()))
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *qubits, theta: self.gates.extend(_get_rotations(name, qubits, theta))
+
+
 def fix_gates(
     function: CircuitFunction, angles: Iterable[float], qubits: int, layers: int
 ) -> list[Fixed]:
@@ -58,6 +75,7 @@ def make_simulation(
     function: CircuitFunction, qubits: int, layers: int
 ) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """(angles, inputs) -> outcome probabilities, by tensorcircuit's own simulator."""
+    import tensorcircuit as tc
 
     def simulate(angles: jax.Array, state: jax.Array) -> jax.Array:
         with tc.runtime_backend("jax"):
@@ -72,6 +90,8 @@ def make_simulation(
 def _run(
     function: CircuitFunction, angles: Iterable[float], qubits: int, layers: int
 ) -> list[Instruction]:
+    import tensorcircuit as tc
+
     circuit = tc.Circuit(qubits)
     try:
         function(circuit, itertools.islice(angles, GATES_MAX), qubits, layers)
@@ -103,10 +123,16 @@ def _read_gate(*probed: Instruction) -> list[Gate]:
         scale * _get_irregular_angle(angle) + offset, check, abs_tol=1e-6
     ):
         return []
-    if first.name in _ROTATIONS:
-        return [Rotation(first.name[1:], first.qubits, angle, scale, offset)]
-    pauli = first.name[-1]  # the control's projector is (1 - Z) / 2
+    return _get_rotations(first.name, first.qubits, angle, scale, offset)
+
+
+def _get_rotations(
+    name: str, qubits: tuple[int, ...], angle: int, scale: float = 1.0, offset: float = 0.0
+) -> list[Gate]:
+    if name in _ROTATIONS:
+        return [Rotation(name[1:], qubits, angle, scale, offset)]
+    pauli = name[-1]  # the control's projector is (1 - Z) / 2
     return [
-        Rotation(pauli, first.qubits[1:], angle, scale / 2, offset / 2),
-        Rotation("z" + pauli, first.qubits, angle, -scale / 2, -offset / 2),
+        Rotation(pauli, qubits[1:], angle, scale / 2, offset / 2),
+        Rotation("z" + pauli, qubits, angle, -scale / 2, -offset / 2),
     ]

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorcircuit as tc
+from jax.test_util import check_grads
 
 from qnn import circuits, engine
 from qnn.errors import LearningError
 from qnn.fusion import fuse
-from qnn.tracing import trace
+from qnn.tracing import trace, trace_shipped
 
 TRAINED = {"rx": 1, "ry": 1, "rz": 1, "rxx": 2, "ryy": 2, "rzz": 2, "crx": 2, "cry": 2}
 FIXED = {"h": 1, "s": 1, "t": 1, "x": 1, "y": 1, "cnot": 2, "cz": 2, "swap": 2, "toffoli": 3}
@@ -82,6 +83,19 @@ def test_a_layer_of_the_papers_circuit_is_two_matrix_products():
 @pytest.mark.parametrize("name", ["qcnn", "brickwork"])
 def test_the_other_shipped_circuits(name):
     compare(circuits.SHIPPED[name], qubits=5, layers=2)
+
+
+@pytest.mark.parametrize("function", circuits.SHIPPED.values())
+@pytest.mark.parametrize("qubits", [2, 5, 8])
+def test_shipped_circuits_read_the_same_without_tensorcircuit(function, qubits):
+    assert trace_shipped(function, qubits, 3) == trace(function, qubits, 3)
+
+
+def test_the_gradient_by_the_inputs():
+    program = fuse(trace(circuits.paper, 5, 2))
+    random = np.random.default_rng(0)
+    angles, inputs = random.normal(size=30).astype("f"), random.normal(size=(2, 32)).astype("f")
+    check_grads(lambda x: engine.probabilities(program, angles, x), (inputs,), 1, ["rev"], eps=0.01)
 
 
 @pytest.mark.parametrize(

@@ -116,15 +116,32 @@ def test_avg_scores_training_above_noise():
 
 def test_blur_is_repeatable_only_with_the_shard():
     classifier, parameters = build()
-    without_7 = np.arange(8) != 7
-    shards = SHARD, SHARD, SHARD.take(slice(1, None))
-    # Class 7 is masked, so its part of the gradient is the noise alone.
+    alike = SHARD._replace(inputs=np.ones_like(SHARD.inputs), labels=np.zeros_like(SHARD.labels))
+    exact = train(make_strategy(build(blur=0)[0], alike), parameters).values
+    # All batches of these shards are the same, so what differs is the noise alone.
     first, again, other = (
-        train(make_strategy(classifier, shard), parameters, without_7).values[-2056:][7::8]
-        for shard in shards
+        (train(make_strategy(classifier, shard), parameters).values - exact)[-2056:]
+        for shard in (alike, alike, alike.take(slice(1, None)))
     )
-    assert first.std() == pytest.approx(2 / 128, rel=0.15)
-    assert np.array_equal(first, again) and abs(np.corrcoef(first, other)[0, 1]) < 0.3
+    assert first.std() == pytest.approx(2 / 128, rel=0.1)
+    assert np.array_equal(first, again) and abs(np.corrcoef(first, other)[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize("network", ["circuit", "small"])
+def test_a_class_that_nobody_holds_is_not_blurred_away(network):
+    classifier, parameters = build(network=network)
+    values = train(make_strategy(classifier), parameters, np.arange(8) != 7).values
+    readout = classifier.network.get_readout(values)
+    assert readout[:, :7].all() and not readout[:, 7].any()
+
+
+def test_padding_a_batch_changes_nothing(grad):
+    classifier, _, parameters = grad
+    batch = classifier.encode_samples(SHARD.take(slice(4)))
+    loss, gradient = classifier.model.loss_and_gradient(parameters, *batch)
+    padded_loss, padded = classifier.model.loss_and_gradient(parameters, *batch, padded_to=128)
+    assert padded_loss == pytest.approx(loss) and gradient.any()
+    np.testing.assert_allclose(padded, gradient, atol=1e-5)
 
 
 def test_a_frozen_circuit_gets_no_gradient():
