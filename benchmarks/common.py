@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -70,3 +71,13 @@ def run_command(folder: Path, *options: object) -> tuple[dict[str, Any], int]:
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
         peak = watch_memory(run)
     return json.loads((folder / "summary.json").read_text()), peak
+
+
+def time_command(*arguments: object) -> str:
+    """The wall time and peak resident memory of one `bqfl` command."""
+    began = time.perf_counter()
+    with subprocess.Popen([*BQFL, *map(str, arguments)], stdout=subprocess.DEVNULL) as command:
+        _, status, usage = os.wait4(command.pid, 0)
+    if status:
+        raise click.ClickException(f"bqfl {arguments[0]} failed")
+    return f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"

@@ -1,68 +1,50 @@
-"""5,000 blocks with a one-layer circuit: memory, block time, restart time and catching up."""
+"""5,000 blocks with a one-layer circuit: memory, block time, and what grows with the chain."""
 
 import signal
-import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from benchmarks.common import get_pss, start_cluster
-from launcher.audit import audit
+from benchmarks.common import get_pss, start_cluster, time_command
 from launcher.cluster import Cluster
 from launcher.recovery import read_commit_times
 from node.report import read_report
-from tests.support.clusters import get_height, wait_until
+from tests.support.clusters import bqfl, get_height, wait_until
 
-BLOCKS = 5000
+USUAL_BLOCKS, BLOCKS, WINDOW = 300, 5000, 500
 
 
 def measure(folder: Path) -> Iterator[str]:
-    with start_cluster(folder, rounds=BLOCKS, layers=1) as cluster:
-        home = cluster.homes["worker-0"]
-        memory, restarts = {}, []
-        wait_until(lambda: get_height(home) >= 50)
-        restarts.append(_time_restart(cluster, "miner-1"))
-        for height in (500, BLOCKS // 2, BLOCKS - 50):
-            wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
-            memory[height] = get_pss(*(psutil.Process(p.pid) for p in cluster.processes.values()))
-        wait_until(lambda: read_report(home).finished)
-        yield "PSS of the nodes: " + ", ".join(
-            f"{b / 1e6:.0f} MB at {h}" for h, b in memory.items()
-        )
-
-        times = read_commit_times(home)
-        starts = range(500, BLOCKS - 499, 1000)
-        each = [(times[start + 499] - times[start - 1]) / 500 for start in starts]
-        yield "ms a block: " + ", ".join(
-            f"{1000 * s:.1f} from {h}" for h, s in zip(starts, each, strict=True)
-        )
-        restarts.append(_time_restart(cluster, "miner-1"))
-        yield f"restart until listening: {restarts[0]:.2f} s at 50, {restarts[1]:.2f} s at the end"
-
-        cluster.kill("miner-1")
-        rebuilt = cluster.homes["miner-1"]
-        subprocess.run(
-            [sys.executable, "-m", "launcher", "rebuild", rebuilt.path],
-            check=True,
-            capture_output=True,
-        )
-        cluster.start()
-        wait_until(lambda: get_height(rebuilt) >= len(times), every_s=0.5)
-        first, *_, last = read_commit_times(rebuilt)
-        pace = len(times) / (last - first)
-        ratio = pace * statistics.fmean(each)
-        yield f"catching up: {pace:.0f} blocks/s, {ratio:.0f}x as fast as they were made"
-    began = time.monotonic()
-    (finding,) = audit([rebuilt])
-    yield f"verify: {finding.height} blocks in {time.monotonic() - began:.1f} s {finding.problem}"
+    for blocks in (USUAL_BLOCKS, BLOCKS):
+        path = folder / str(blocks)
+        with start_cluster(path, rounds=blocks, layers=1) as cluster:
+            home = cluster.homes["worker-0"]
+            if blocks == BLOCKS:
+                yield from _watch(cluster)
+            wait_until(lambda home=home: read_report(home).finished)
+            yield f"{blocks} blocks, restart until listening: {_time_restart(cluster):.2f} s"
+            yield f"{blocks} blocks, catching up: {_time_catching_up(cluster)}"
+        for command in ("status", "chain", "verify", "report"):
+            yield f"{blocks} blocks, {command}: {time_command(command, path)}"
 
 
-def _time_restart(cluster: Cluster, name: str) -> float:
-    """The others are frozen meanwhile, so that both restarts have the cores to themselves."""
+def _watch(cluster: Cluster) -> Iterator[str]:
+    home = cluster.homes["worker-0"]
+    for height in (WINDOW, BLOCKS // 2, BLOCKS):
+        wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
+        pss = get_pss(*(psutil.Process(process.pid) for process in cluster.processes.values()))
+        yield f"PSS of the nodes at block {height}: {pss / 1e6:.0f} MB"
+    times = read_commit_times(home)
+    yield "ms a block: " + ", ".join(
+        f"{1000 * (times[start + WINDOW - 1] - times[start - 1]) / WINDOW:.1f} from {start}"
+        for start in range(WINDOW, BLOCKS - WINDOW + 1, 2 * WINDOW)
+    )
+
+
+def _time_restart(cluster: Cluster, name: str = "miner-1") -> float:
+    """The others are frozen meanwhile, so that it has the cores to itself."""
     cluster.kill(name)
     for other in cluster.processes:
         cluster.send_signal(other, signal.SIGSTOP)
@@ -73,3 +55,17 @@ def _time_restart(cluster: Cluster, name: str) -> float:
     for other in cluster.processes:
         cluster.send_signal(other, signal.SIGCONT)
     return seconds
+
+
+def _time_catching_up(cluster: Cluster, name: str = "miner-1") -> str:
+    home, made = cluster.homes[name], read_commit_times(cluster.homes["worker-0"])
+    cluster.kill(name)
+    bqfl("rebuild", home.path, check=True)
+    cluster.start()
+    wait_until(lambda: get_height(home) >= len(made), every_s=0.5)
+    first, *_, last = read_commit_times(home)
+    memory = psutil.Process(cluster.processes[name].pid).memory_info().rss
+    return (
+        f"{last - first:.1f} s, {memory / 1e6:.0f} MB, "
+        f"{(made[-1] - made[0]) / (last - first):.0f}x as fast as they were made"
+    )

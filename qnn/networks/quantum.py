@@ -15,6 +15,7 @@ from qnn.spec import Fixed, Quantum
 Z_GAIN = 10.0
 OBSERVABLE_GAIN = 0.78
 _CHUNK_AMPLITUDES = 2**15  # keeps a chunk's state in the core's cache
+_GPU_CHUNK_AMPLITUDES = 2**20
 _SHALLOW_ANGLES_PER_QUBIT = 24  # a deeper circuit has a longer history, so its chunks are halved
 
 
@@ -25,7 +26,8 @@ class QuantumNetwork:
         self.angle_count = spec.circuit.angle_count
         self.size = self.angle_count + spec.get_observable_size(class_count)
         is_deep = self.angle_count > _SHALLOW_ANGLES_PER_QUBIT * spec.circuit.qubits
-        self.chunk_size = max(16, _CHUNK_AMPLITUDES >> (spec.circuit.qubits + is_deep))
+        amplitudes = _CHUNK_AMPLITUDES if jax.default_backend() == "cpu" else _GPU_CHUNK_AMPLITUDES
+        self.chunk_size = max(16, amplitudes >> (spec.circuit.qubits + is_deep))
         self._class_count = class_count
         self._code = code
         self.simulate = self._make_simulation()

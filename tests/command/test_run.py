@@ -15,7 +15,7 @@ import pytest
 from node.home import Home, find_homes
 from node.report import read_report
 from qnn.data.samples import Samples
-from tests.support.clusters import BQFL, bqfl, wait_until
+from tests.support.clusters import BQFL, bqfl, is_gone, wait_until
 
 SMALL = ("--workers", 3, "--miners", 1, "--classes-per-worker", 6, "--qubits", 4, "--layers", 2)
 
@@ -43,12 +43,6 @@ def get_summary(folder):
 
 def get_contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_the_default_task_from_start_to_finish(tmp_path):
@@ -116,6 +110,7 @@ def test_no_node_outlives_the_launcher(tmp_path, number):
         wait_for_round(tmp_path, 1)
         nodes = psutil.Process(run.pid).children()
         assert len(nodes) == 4
+        assert str(tmp_path / "worker-2") in " ".join(w for node in nodes for w in node.cmdline())
         nodes[0].suspend()
         wait_until(lambda: nodes[0].status() == psutil.STATUS_STOPPED)
         run.send_signal(number)
@@ -171,6 +166,13 @@ def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, complai
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert complaint in result.stderr
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", [("run",), ("node", "home")])
+def test_asking_for_a_gpu_that_is_not_there(tmp_path, command):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = bqfl(*command, "--device", "gpu", cwd=tmp_path, env=hidden)
+    assert result.returncode == 2 and "JAX finds no GPU" in result.stderr
 
 
 def test_a_misspelt_setting_in_a_file(tmp_path):

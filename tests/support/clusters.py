@@ -3,8 +3,10 @@
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
 
 from launcher.audit import audit
@@ -44,6 +46,12 @@ def wait_until(condition, limit_s=120, every_s=0.05):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(every_s)
     return result
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def get_report(cluster, name):
