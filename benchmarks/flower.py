@@ -23,7 +23,7 @@ from qnn.data.samples import Samples
 from tests.support.clusters import make_toy_cluster, wait_until
 
 GOAL = 0.97
-AVG_ROUNDS, GRAD_ROUNDS, IDLE_ROUNDS = 8, 300, 600
+AVG_ROUNDS, IDLE_ROUNDS = 8, 600
 
 
 class Run(NamedTuple):
@@ -38,8 +38,10 @@ class Run(NamedTuple):
 
 def measure(folder: Path) -> Iterator[str]:
     yield from _compare_avg(folder / "avg")
-    yield from _compare_grad(folder / "grad")
-    yield _compare_idle(folder / "idle", folder / "grad" / "0")
+    yield from _compare_grad(folder / "defaults", "default settings")
+    yield from _compare_grad(folder / "quick", "preset quick", "--preset", "quick")
+    for attempt in range(3):
+        yield _compare_idle(folder / f"idle-{attempt}", folder / "defaults" / "0")
 
 
 def _compare_avg(folder: Path) -> Iterator[str]:
@@ -51,20 +53,20 @@ def _compare_avg(folder: Path) -> Iterator[str]:
     yield _describe("memory in avg (GB PSS)", ours.pss / 1e9, scan.pss / 1e9)
 
 
-def _compare_grad(folder: Path) -> Iterator[str]:
+def _compare_grad(folder: Path, title: str, *options: object) -> Iterator[str]:
     """Three seeds, since the round that first reaches the goal is partly luck."""
     ratios = []
     for seed in range(3):
         path = folder / str(seed)
-        ours = _run_ours(path, "--rounds", GRAD_ROUNDS, "--seed", seed)
-        theirs = _run_flower(path, "scan", GRAD_ROUNDS)
+        ours = _run_ours(path, *options, "--seed", seed)
+        theirs = _run_flower(path, "scan", len(ours.times))
         own, other = _find_goal(path, ours), _find_goal(path, theirs)
         what = f"launch to {GOAL:.0%}, seed {seed}, rounds {own + 1} and {other + 1} (s)"
         ratios.append(theirs.times[other] / ours.times[own])
         yield _describe(what, ours.times[own], theirs.times[other])
         yield _describe("  a round of grad (s)", ours.round_s, theirs.round_s)
         yield _describe("  memory in grad (GB PSS)", ours.pss / 1e9, theirs.pss / 1e9)
-    yield f"launch to {GOAL:.0%}, mean ratio: {statistics.fmean(ratios):.1f}x"
+    yield f"launch to {GOAL:.0%} with {title}, mean ratio: {statistics.fmean(ratios):.1f}x"
 
 
 def _compare_idle(folder: Path, model_folder: Path) -> str:

@@ -16,7 +16,7 @@ from qnn.data.published import NAMES
 from qnn.data.splits import Split
 from qnn.spec import Density, Encoding, Readout, Strategy
 
-Preset = Literal["deep", "wide", "qfedavg"]
+Preset = Literal["quick", "deep", "wide", "qfedavg"]
 Defence = Literal["scores", "median", "trimmed-mean", "multi-krum", "none"]
 
 
@@ -79,6 +79,7 @@ STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"qubits": 9, "layers": 3, "rounds": 150, "batch_size": 256, "learning_rate": 0.05},
     "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
     "wide": {
         "qubits": 10,

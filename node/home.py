@@ -23,7 +23,7 @@ from node.files import read_toml, write_toml, write_whole
 from qnn.data.samples import Samples
 from qnn.spec import Quantum, Spec
 
-_LOCK_WAIT_S = 0.5  # `is_running` takes the lock for an instant
+_LOCK_WAIT_S = 0.5  # `get_pid` takes the lock for an instant
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

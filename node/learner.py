@@ -70,10 +70,12 @@ class QnnLearner:
 
     def _is_copy(self, parameters: Floats, values: Floats, job: Score) -> bool:
         """An update that resembles its own worker's last is the original, whoever was quicker."""
-        near = _COPY_DISTANCE_MAX * norm(values - self.strategy.get_origin(parameters))
+        get_part = self.classifier.get_trained_part
+        own = get_part(values)
+        near = _COPY_DISTANCE_MAX * norm(own - get_part(self.strategy.get_origin(parameters)))
 
         def resembles(other: bytes | None) -> bool:
-            return other is not None and norm(values - unpack_vector(other)) < near
+            return other is not None and norm(own - get_part(unpack_vector(other))) < near
 
         return any(map(resembles, job.earlier)) and not resembles(job.own_last)
 

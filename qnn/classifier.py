@@ -40,6 +40,10 @@ class Classifier:
     def initialise(self, seed: int) -> Floats:
         return (self.ensemble or self.network).initialise(seed)
 
+    def get_trained_part(self, update: Floats) -> Floats:
+        """Leaves out a density, much of which is alike for all workers."""
+        return self.ensemble.split(update)[0][0] if self.ensemble else update
+
     def encode_samples(self, samples: Samples) -> Samples:
         return Samples(self.encode(samples.inputs), samples.labels)
 

@@ -43,6 +43,7 @@ class Follower:
         self.home = home
         self.points: list[Point] = []
         self.stopping = threading.Event()
+        self._compiled_size = 0
         with StoredChain(home) as stored:
             self.classifier, self.reference = stored.classifier, stored.reference
             self.tip = self._read_tip(stored)
@@ -65,7 +66,9 @@ class Follower:
         chain = stored.get_tip()
         parameters, height = unpack_vector(chain.state.parameters), chain.state.height
         # Compiles now, and for `inf` again as the model grows, so that no request has to wait.
-        self.classifier.predict(parameters, self.classifier.reference.inputs[:1])
+        if len(parameters) != self._compiled_size:
+            self._compiled_size = len(parameters)
+            self.classifier.predict(parameters, self.classifier.reference.inputs[:1])
         return Tip(chain, parameters, summarise_block(stored, height) if height else None)
 
     def _extend_history(self, stored: StoredChain) -> None:

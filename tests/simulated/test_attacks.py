@@ -62,3 +62,9 @@ def test_inf_refuses_swapped_labels_and_copies_but_not_what_was_copied():
     )
     assert record.refused_shares == {f"worker-{i}": float(i in (2, 5)) for i in range(7)}
     assert record.accuracy > 0.9
+
+
+@pytest.mark.parametrize("split", [{"classes_per_worker": 3}, {"split": "iid"}])
+def test_inf_does_not_take_similar_densities_for_copies(split):
+    record = run(strategy="inf", rounds=2, **split)
+    assert record.rounds == 2 and not any(record.refused_shares.values())

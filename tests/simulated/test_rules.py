@@ -1,14 +1,15 @@
 """One story for each rule in docs/protocol.md that closes a way to stall, crawl or fork."""
 
 import pytest
+from msgspec.structs import replace
 
 from ledger.codec import encode
-from ledger.records import Mark
-from node.core.events import Orders
+from ledger.records import Evidence, Mark
+from node.core.events import Orders, Received
 from node.core.jobs import Trained
 from node.core.limits import Limits
 from node.core.waiting import explain_wait
-from node.core.wire import Status
+from node.core.wire import Gossip, Status
 from node.sim.toy import ToyLearner, make_genesis
 from node.sim.world import World, get_kind
 from tests.support.stories import (
@@ -215,3 +216,20 @@ def test_without_a_quorum_the_chain_pauses_says_why_and_resumes():
     assert (waiting.reason, waiting.names) == ("for a quorum of 6", tuple(WORKERS[:4]))
     world.start("worker-2")
     assert advance(world, 3) < 3
+
+
+def test_a_vote_after_its_quorum_is_not_checked_but_still_convicts():
+    world = running()
+    drop(world, "precommit")
+    drop(world, "prevote", senders=["worker-1"])
+    core, liar = world.processes["worker-0"].core, world.processes["worker-1"].signer
+    assert world.run_until(lambda: get_stored_votes(world, "worker-0", "precommit"), 60)
+    (ours,) = get_stored_votes(world, "worker-0", "prevote")
+    first, second = (liar.sign(replace(ours, block=b)).signed for b in (ours.block, bytes(32)))
+
+    core.step(world.now, [Received("worker-2", Gossip(replace(first, signature=bytes(64))))])
+    assert core.context.dropped["bad signature"] == 1  # only its signer may leave one unchecked
+    core.step(world.now, [Received("worker-1", Gossip(first))])
+    assert first.digest() not in core.height.held and not core.docket.evidence
+    core.step(world.now, [Received("worker-1", Gossip(second))])
+    assert core.docket.evidence == Evidence(first, second)
