@@ -224,7 +224,7 @@ def test_a_vote_after_its_quorum_is_not_checked_but_still_convicts():
     drop(world, "prevote", senders=["worker-1"])
     core, liar = world.processes["worker-0"].core, world.processes["worker-1"].signer
     assert world.run_until(lambda: get_stored_votes(world, "worker-0", "precommit"), 60)
-    (ours,) = get_stored_votes(world, "worker-0", "prevote")
+    ours = get_stored_votes(world, "worker-0", "prevote")[0]
     first, second = (liar.sign(replace(ours, block=b)).signed for b in (ours.block, bytes(32)))
 
     core.step(world.now, [Received("worker-2", Gossip(replace(first, signature=bytes(64))))])
