@@ -82,7 +82,7 @@ def export(path: Path, out: Path, worker: str | None) -> None:
     type=click.FloatRange(0, 0.75),
     multiple=True,
     metavar="P",
-    default=(0.001, 0.003, 0.01),
+    default=(0.001, 0.01, 0.1),
     show_default=True,
     help="Error rate of each qubit after a two-qubit gate; repeatable.",
 )

@@ -52,7 +52,7 @@ def evaluate_on_devices(
         for count in sorted(shots)
     }
     by_noise = {
-        rate: get_accuracy(
+        f"{rate:g}": get_accuracy(
             f"error rate {rate:g}", functools.partial(measure_with_noise, error_rate=rate)
         )
         for rate in sorted(error_rates)
@@ -71,5 +71,5 @@ def evaluate_on_devices(
         note,
         "error rate",
         "accuracy (%)",
-        {"": {"": {0.0: exact} | by_noise}},
+        {"": {"": {"0": exact} | by_noise}},
     )
