@@ -20,7 +20,7 @@ from ledger.genesis import Adam, Genesis
 from node.home import Home, find_homes
 
 _LAYER_ANGLES_PER_QUBIT = 3
-_CONTRACTOR, _CHUNK_SIZE = "plain-experimental", 128  # its fastest, at 8 qubits
+_CONTRACTOR, _CHUNK_SIZE = "plain-experimental", 64  # its fastest, at 8 and 9 qubits
 
 
 class Server(flwr.server.strategy.FedAvg):

@@ -11,7 +11,7 @@ from benchmarks.peers import simulators
 from qnn.circuits import SHIPPED
 from qnn.model import Model
 
-_CHUNK_AMPLITUDES = (2**13, 2**16)  # a large batch is faster in pieces, and may not fit whole
+_CHUNK_AMPLITUDES = (2**14, 2**16)  # a large batch is faster in pieces, and may not fit whole
 
 
 def _get_models(case: Case) -> Iterator[tuple[str, Model]]:
