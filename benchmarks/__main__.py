@@ -11,7 +11,6 @@ NAMES = (
     "flower",
     "commands",
     "scale",
-    "mnist",
     "faults",
     "survivors",
     "soak",

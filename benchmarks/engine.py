@@ -28,23 +28,20 @@ OTHERS = [
 def measure(folder: Path) -> Iterator[str]:
     gemm_rate = _measure_gemm_rate()
     yield f"this core multiplies large float32 matrices at {gemm_rate / 1e9:.0f} GFLOP/s"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with start_peer("gradients", **pipes) as peers:
-        for case in HEADLINES + OTHERS:
-            print(json.dumps(case), file=peers.stdin, flush=True)
-            answers = json.loads(peers.stdout.readline())
-            network = case.make_network()
-            call = case.bind(make_model(network))
-            ours = time_calls(call)
-            for _, gradient in answers.values():
-                np.testing.assert_allclose(gradient, call(), atol=1e-4)
-            theirs = ", ".join(f"{peer} {1000 * s:.3g}" for peer, (s, _) in answers.items())
-            share = _count_flops(network, case.batch) / ours / gemm_rate
-            yield (
-                f"{case.circuit}, {case.qubits} qubits, {case.layers} layers, batch {case.batch}: "
-                f"BQFL {1000 * ours:.3g} ms, {theirs}; {min(answers.values())[0] / ours:.1f}x"
-                + (f", at {share:.0%} of the GEMM rate" if case in HEADLINES else "")
-            )
+    for case in HEADLINES + OTHERS:
+        with start_peer("gradients", json.dumps(case), stdout=subprocess.PIPE) as peers:
+            answers = json.loads(peers.communicate()[0])
+        network = case.make_network()
+        ours, gradient = time_calls(case.bind(make_model(network)))
+        for _, their_gradient in answers.values():
+            np.testing.assert_allclose(their_gradient, gradient, atol=1e-4)
+        theirs = ", ".join(f"{peer} {1000 * s:.3f}" for peer, (s, _) in answers.items())
+        share = _count_flops(network, case.batch) / ours / gemm_rate
+        yield (
+            f"{case.circuit}, {case.qubits} qubits, {case.layers} layers, batch {case.batch}: "
+            f"BQFL {1000 * ours:.3f} ms, {theirs}; {min(answers.values())[0] / ours:.1f}x"
+            + (f", at {share:.0%} of the GEMM rate" if case in HEADLINES else "")
+        )
 
 
 def _count_flops(network: QuantumNetwork, batch: int) -> int:
@@ -55,4 +52,4 @@ def _count_flops(network: QuantumNetwork, batch: int) -> int:
 
 def _measure_gemm_rate() -> float:
     matrix, multiply = jax.numpy.ones((1024, 1024)), jax.jit(jax.numpy.matmul)
-    return 2 * 1024**3 / time_calls(lambda: multiply(matrix, matrix).block_until_ready())
+    return 2 * 1024**3 / time_calls(lambda: multiply(matrix, matrix).block_until_ready())[0]

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Run(NamedTuple):
     times: list[float]  # of each round's end, from launch
     models: Sequence[Floats] = ()
     pss: int = 0
+    summary: dict[str, Any] | None = None
 
     @property
     def round_s(self) -> float:
@@ -64,6 +65,8 @@ def _compare_grad(folder: Path, title: str, *options: object) -> Iterator[str]:
         what = f"launch to {GOAL:.0%}, seed {seed}, rounds {own + 1} and {other + 1} (s)"
         ratios.append(theirs.times[other] / ours.times[own])
         yield _describe(what, ours.times[own], theirs.times[other])
+        yield "  BQFL ends at {accuracy:.2%} after {seconds:.0f} s".format(**ours.summary)
+        yield _describe("  first block (s)", ours.times[0], theirs.times[0])
         yield _describe("  a round of grad (s)", ours.round_s, theirs.round_s)
         yield _describe("  memory in grad (GB PSS)", ours.pss / 1e9, theirs.pss / 1e9)
     yield f"launch to {GOAL:.0%} with {title}, mean ratio: {statistics.fmean(ratios):.1f}x"
@@ -86,11 +89,11 @@ def _compare_idle(folder: Path, model_folder: Path) -> str:
 def _run_ours(folder: Path, *options: object) -> Run:
     """Unlike Flower's, our launch includes reading and dealing the data."""
     began = time.time()
-    _, pss = run_command(folder, "--data", "mnist", *options)
+    summary, pss = run_command(folder, "--data", "mnist", *options)
     times = get_first_commit_times({str(h.path): read_commit_times(h) for h in find_homes(folder)})
     with StoredChain.longest(folder) as stored:
         models = [unpack_vector(stored.store.get_parameters(h + 1)) for h in range(len(times))]
-    return Run([at - began for at in times], models, pss)
+    return Run([at - began for at in times], models, pss, summary)
 
 
 def _run_flower(folder: Path, simulator: str, rounds: int) -> Run:

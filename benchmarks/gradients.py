@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,12 +41,12 @@ def make_model(network: QuantumNetwork) -> Model:
     return Model(network, _CLASSES)
 
 
-def time_calls(call: Callable[[], object]) -> float:
-    """The median of half a second of calls, after one that is not counted."""
-    call()
+def time_calls(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The median of half a second of calls, and the result of a first that is not counted."""
+    result = call()
     times: list[float] = []
     while sum(times) < _TIMING_S:
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return statistics.median(times), result

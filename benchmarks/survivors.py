@@ -1,4 +1,4 @@
-"""Accuracy on MNIST when workers die halfway, and stay dead. Compare with `mnist`, seed 0."""
+"""Accuracy on MNIST when workers die halfway, and stay dead. Seed 0 of `flower` is undisturbed."""
 
 import json
 from collections.abc import Iterator

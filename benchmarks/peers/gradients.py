@@ -1,7 +1,7 @@
-"""Reads cases from standard input, and answers with each peer's best time and its gradient."""
+"""Prints each peer's best time, and its gradient, for the case in the argument."""
 
-import functools
 import json
+import math
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,7 +23,6 @@ def _get_models(case: Case) -> Iterator[tuple[str, Model]]:
         yield "PennyLane", _make_model(case._replace(batch=size), None)
 
 
-@functools.cache
 def _make_model(case: Case, contractor: str | None) -> Model:
     function, network = SHIPPED[case.circuit], case.make_network()
     apply = (
@@ -38,13 +37,11 @@ def _make_model(case: Case, contractor: str | None) -> Model:
 
 def main() -> None:
     warnings.filterwarnings("ignore", ".*complex128")  # PennyLane asks for doubles
-    for line in sys.stdin:
-        case, best = Case(*json.loads(line)), {}
-        for peer, model in _get_models(case):
-            call = case.bind(model)
-            result = time_calls(call), call().tolist()
-            best[peer] = min(best.get(peer, result), result)
-        print(json.dumps(best), flush=True)
+    case, best = Case(*json.loads(sys.argv[1])), {}
+    for peer, model in _get_models(case):
+        seconds, gradient = time_calls(case.bind(model))
+        best[peer] = min(best.get(peer, (math.inf,)), (seconds, gradient.tolist()))
+    print(json.dumps(best))
 
 
 main()
