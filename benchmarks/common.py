@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
-import time
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,14 @@ _PEERS_SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
 }
 _SAMPLE_EVERY_S = 3  # reading PSS is slow, and takes time from what is being measured
+# A child's peak memory counts its parent's, so a small process stands between.
+_TIMER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+peak_kb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(f"{time.perf_counter() - began:.2f} s, {peak_kb / 1000:.0f} MB")
+"""
 
 
 @contextlib.contextmanager
@@ -75,9 +83,5 @@ def run_command(folder: Path, *options: object) -> tuple[dict[str, Any], int]:
 
 def time_command(*arguments: object) -> str:
     """The wall time and peak resident memory of one `bqfl` command."""
-    began = time.perf_counter()
-    with subprocess.Popen([*BQFL, *map(str, arguments)], stdout=subprocess.DEVNULL) as command:
-        _, status, usage = os.wait4(command.pid, 0)
-    if status:
-        raise click.ClickException(f"bqfl {arguments[0]} failed")
-    return f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"
+    command = [sys.executable, "-c", _TIMER, *BQFL, *map(str, arguments)]
+    return subprocess.check_output(command, text=True).strip()

@@ -32,10 +32,11 @@ def measure(folder: Path) -> Iterator[str]:
 
 def _watch(cluster: Cluster) -> Iterator[str]:
     home = cluster.homes["worker-0"]
-    for height in (WINDOW, BLOCKS // 2, BLOCKS):
+    for height in (WINDOW, BLOCKS // 2, BLOCKS - 50):  # at the end, nodes compile once more
         wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
         pss = get_pss(*(psutil.Process(process.pid) for process in cluster.processes.values()))
         yield f"PSS of the nodes at block {height}: {pss / 1e6:.0f} MB"
+    wait_until(lambda: get_height(home) >= BLOCKS)
     times = read_commit_times(home)
     yield "ms a block: " + ", ".join(
         f"{1000 * (times[start + WINDOW - 1] - times[start - 1]) / WINDOW:.1f} from {start}"
