@@ -11,7 +11,7 @@ from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
 from ledger.consensus import STEPS
 from ledger.records import Header, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import read
-from node.core.height import Gossiped
+from node.core.holdings import Gossiped
 from node.core.machine import Core
 from node.core.wire import Blocks, Gossip, Message, Status
 

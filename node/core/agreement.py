@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ledger.blocks import Business, Contents, Executed, check_quorum, mine, replay
@@ -13,6 +12,7 @@ from ledger.records import Commit, Header, Proposal, Signed, Update, Vote
 from ledger.signing import Authentic, authenticate
 from node.core.collection import Collection
 from node.core.context import Context
+from node.core.holdings import Holdings
 from node.core.peers import Peers
 
 
@@ -22,7 +22,7 @@ class _Candidate(NamedTuple):
 
 
 class Agreement:
-    """For one height. `keep` is told of every record that this node signs."""
+    """For one height. Every record that this node signs is added to `held`."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Agreement:
         peers: Peers,
         collection: Collection,
         is_voter: bool,
-        keep: Callable[[Authentic[Proposal | Vote]], None],
+        held: Holdings,
     ) -> None:
         chain = context.chain
         self.consensus = Consensus(context.me if is_voter else None, chain.quorum, chain.faulty_max)
@@ -38,7 +38,7 @@ class Agreement:
         self._context = context
         self._peers = peers
         self._collection = collection
-        self._keep = keep
+        self._held = held
         self._updates: dict[Hash, Authentic[Update]] = {}
         self._proposed_rounds: set[int] = set()
         self._incomplete: list[tuple[Authentic[Proposal], Authentic[Header]]] = []
@@ -96,7 +96,7 @@ class Agreement:
                 if cast.step == "precommit" and cast.block:
                     self._store_lock(Backed(cast.round, cast.block))
                 vote = self._context.publish(Vote(self._context.chain.next_height, *cast))
-                self._keep(vote)
+                self._held.add(vote)
                 self.add_vote(vote)
             elif round != self.consensus.round:
                 continue
@@ -186,7 +186,7 @@ class Agreement:
             context.effects.has_mined = True
         height = context.chain.next_height
         proposal = context.publish(Proposal(height, round, executed.block.header, prevotes))
-        self._keep(proposal)
+        self._held.add(proposal)
         self._proposed_rounds.add(round)
         self._candidates.setdefault(executed.hash, _Candidate(executed, proposal.signed))
         self.consensus.on_proposal(round, executed.hash)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ledger.codec import Name
 from ledger.records import Signed
 from node.core.context import Context
-from node.core.height import Gossiped
+from node.core.holdings import Gossiped
 from node.core.limits import LAG_BLOCKS_MAX
 from node.core.peers import Peers
 from node.core.wire import GetBlocks

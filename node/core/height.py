@@ -1,11 +1,14 @@
-"""The making of one block: the records held for it, and the roles that act on them."""
+"""The making of one block: the records admitted for it, and the roles that act on them.
+
+No part refers back to the `Height`, so its updates are freed the moment that it is replaced.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from ledger.blocks import Business, Executed
-from ledger.codec import Hash, Name, decode
+from ledger.codec import Name, decode
 from ledger.errors import require
 from ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import Authentic, check_signature
@@ -13,19 +16,12 @@ from ledger.validation import check_update, check_verdict
 from node.core.agreement import Agreement
 from node.core.collection import Collection, Past
 from node.core.context import Context
-from node.core.events import Arrivals
+from node.core.holdings import Gossiped, Holdings
 from node.core.limits import get_backoff_s
 from node.core.peers import Peers
 from node.core.roles import Validator, Worker
 from node.core.wire import GetUpdates
 from node.core.witness import Witness
-
-Gossiped = Update | Verdict | Proposal | Vote
-
-
-class _Held(NamedTuple):
-    authentic: Authentic[Gossiped]
-    since: float
 
 
 class Height:
@@ -38,10 +34,10 @@ class Height:
         past: Past,
     ) -> None:
         self.began_at = context.now
-        self.held: dict[Hash, _Held] = {}
+        self.held = Holdings(context, witness)
         self.collection = Collection(context, peers, past.scoring_s)
         self.validator = Validator(context, self.collection, past)
-        self.agreement = Agreement(context, peers, self.collection, may_sign, self._hold)
+        self.agreement = Agreement(context, peers, self.collection, may_sign, self.held)
         self._context = context
         self._witness = witness
         self._business_since = math.inf
@@ -72,16 +68,6 @@ class Height:
         if isinstance(record, Proposal) and self.agreement.wanted:
             context.send([peer], GetUpdates(tuple(sorted(self.agreement.wanted))))
 
-    def get_lacking(self, round: int, holds: Sequence[Hash]) -> Iterator[Signed]:
-        """What a peer in `round` still needs, whoever signed it."""
-        known = set(holds)
-        settled_at = self._context.now - self._context.limits.relay_after_s
-        for digest, (authentic, since) in self.held.items():
-            record = authentic.record
-            is_current = isinstance(record, Update | Verdict) or record.round >= round
-            if is_current and since <= settled_at and digest not in known:
-                yield authentic.signed
-
     def work(self, worker: Worker) -> None:
         me, chain, collection = self._context.me, self._context.chain, self.collection
         is_due = me in chain.workers and me not in collection.updates and not chain.is_finished
@@ -105,13 +91,6 @@ class Height:
             is_collected |= context.has_reached(self._business_since + wait_s)
         return self.agreement.advance(is_collected, business)
 
-    def get_arrivals(self) -> Arrivals:
-        times = self.held.values()
-        return Arrivals(
-            {a.signer: since for a, since in times if isinstance(a.record, Update)},
-            max((since for a, since in times if isinstance(a.record, Proposal)), default=None),
-        )
-
     def _is_needless(self, vote: Vote) -> bool:
         """A third of all votes come after their quorum, and signatures are slow to check."""
         return self.agreement.consensus.is_settled(vote.round, vote.step, vote.block)
@@ -131,7 +110,7 @@ class Height:
         return self.agreement.admits(signer, record)
 
     def _add(self, authentic: Authentic[Any]) -> None:
-        self._hold(authentic)
+        self.held.add(authentic)
         match authentic.record:
             case Update():
                 self.agreement.add_update(authentic)
@@ -143,8 +122,3 @@ class Height:
                 self.agreement.add_proposal(authentic)
             case Vote():
                 self.agreement.add_vote(authentic)
-
-    def _hold(self, authentic: Authentic[Gossiped]) -> None:
-        self.held[authentic.digest] = _Held(authentic, self._context.now)
-        if isinstance(authentic.record, Proposal | Vote):
-            self._witness.remember(authentic.signed, authentic.record)

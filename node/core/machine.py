@@ -20,7 +20,8 @@ from node.core.catchup import EarlyRecords, Puller
 from node.core.collection import Past
 from node.core.context import Context
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
-from node.core.height import Gossiped, Height
+from node.core.height import Height
+from node.core.holdings import Gossiped
 from node.core.jobs import Trained
 from node.core.limits import Limits, get_backoff_s
 from node.core.outreach import Outreach
@@ -155,7 +156,7 @@ class Core:
         writes.commits.append(commit)
         writes.state = chain.state
         writes.journal.clear()
-        context.effects.arrivals.append(self.height.get_arrivals())
+        context.effects.arrivals.append(self.height.held.get_arrivals())
         header = read(commit.block.header, Header)
         own_update = self.height.collection.updates.get(context.me)
         if own_update and chain.state.round > before.round:

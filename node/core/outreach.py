@@ -47,7 +47,7 @@ class Outreach:
             working=core.is_learner_ready and core.amnesia.may_sign,
             started=core.gate.is_open,
             round=core.height.agreement.consensus.round if asks_for_repair else 0,
-            holds=tuple(core.height.held) if asks_for_repair else None,
+            holds=core.height.held.digests if asks_for_repair else None,
             trains=core.worker.can_train,
             approval=self._approval,
             transfer=self._transfer,
@@ -72,16 +72,14 @@ class Outreach:
         context = self._context
         context.send([peer], self.get_status(asks_for_repair=True))
         if peer in context.chain.members:
-            held = (entry.authentic.signed for entry in self._core.height.held.values())
-            self._reply(peer, (signed for signed in held if signed.signer == context.me))
+            self._reply(peer, self._core.height.held.get_signed_by(context.me))
 
     def repair(self, peer: Name, status: Status) -> None:
         if status.holds is not None and status.height == self._context.chain.state.height:
-            self._reply(peer, self._core.height.get_lacking(status.round, status.holds))
+            self._reply(peer, self._core.height.held.get_lacking(status.round, status.holds))
 
     def serve_updates(self, peer: Name, digests: Iterable[Hash]) -> None:
-        held = self._core.height.held
-        self._reply(peer, (held[d].authentic.signed for d in dict.fromkeys(digests) if d in held))
+        self._reply(peer, self._core.height.held.select(digests))
 
     def serve_blocks(self, peer: Name, after: int) -> None:
         if self._charge(peer, max(BATCH_BYTES, self._context.limits.block_bytes_usual)):

@@ -8,7 +8,7 @@ from ledger.errors import RuleError
 from ledger.genesis import Genesis
 from ledger.records import Commit, Proposal, Signed, Vote
 from ledger.state import Chain
-from node.core.height import Gossiped
+from node.core.holdings import Gossiped
 from node.core.wire import Gossip, Message, Status
 
 

@@ -15,7 +15,7 @@ from ledger.records import Signed, Vote
 from ledger.signing import Signer
 from ledger.state import Chain
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
-from node.core.height import Gossiped
+from node.core.holdings import Gossiped
 from node.core.jobs import Learner, Train, run_job
 from node.core.limits import Limits
 from node.core.machine import Core

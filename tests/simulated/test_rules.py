@@ -1,5 +1,8 @@
 """One story for each rule in docs/protocol.md that closes a way to stall, crawl or fork."""
 
+import gc
+import weakref
+
 import pytest
 from msgspec.structs import replace
 
@@ -233,3 +236,17 @@ def test_a_vote_after_its_quorum_is_not_checked_but_still_convicts():
     assert first.digest() not in core.height.held and not core.docket.evidence
     core.step(world.now, [Received("worker-1", Gossip(second))])
     assert core.docket.evidence == Evidence(first, second)
+
+
+def test_a_blocks_records_are_freed_without_the_cycle_collector():
+    """It runs by the count of objects, not their size, so a CNN's updates would pile up."""
+    world = running()
+    height = world.processes["worker-0"].core.height
+    parts = [weakref.ref(part) for part in (height, height.collection, height.agreement)]
+    del height
+    gc.disable()
+    try:
+        advance(world, 1)
+        assert [part() for part in parts] == [None] * 3
+    finally:
+        gc.enable()

@@ -50,7 +50,7 @@ def test_a_flood_of_future_heights_and_rounds_is_not_kept():
     world.run_for(300)
     core = world.processes["worker-1"].core
     assert core.context.dropped["surplus"] > 200 and core.context.dropped["too early"] > 200
-    assert len(core.height.held) < 40
+    assert len(core.height.held.digests) < 40
     assert core.height.agreement.consensus.round == 0
     world.start()
     advance(world, 3)

@@ -3,7 +3,7 @@
 from ledger.codec import decode
 from ledger.records import Header, Vote
 from ledger.signing import read
-from node.core.height import Gossiped
+from node.core.holdings import Gossiped
 from node.sim.toy import make_genesis
 from node.sim.world import World, get_kind
 
