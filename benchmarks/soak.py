@@ -1,8 +1,8 @@
-"""5,000 blocks with a one-layer circuit: memory, block time, and what grows with the chain."""
+"""Long runs: memory, block time, and what grows with the chain."""
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -14,6 +14,7 @@ from node.report import read_report
 from tests.support.clusters import bqfl, get_height, wait_until
 
 USUAL_BLOCKS, BLOCKS, WINDOW = 300, 5000, 500
+CNN_BLOCKS = 30
 
 
 def measure(folder: Path) -> Iterator[str]:
@@ -28,14 +29,27 @@ def measure(folder: Path) -> Iterator[str]:
             yield f"{blocks} blocks, catching up: {_time_catching_up(cluster)}"
         for command in ("status", "chain", "verify", "report"):
             yield f"{blocks} blocks, {command}: {time_command(command, path)}"
+    yield from watch_cnn(folder / "cnn")
+
+
+def watch_cnn(folder: Path) -> Iterator[str]:
+    with start_cluster(folder, strategy="classical", local_steps=1, rounds=CNN_BLOCKS) as cluster:
+        for line in _watch_memory(cluster, range(4, CNN_BLOCKS, 5)):
+            yield f"with the CNN, {line}"
+
+
+def _watch_memory(cluster: Cluster, heights: Iterable[int]) -> Iterator[str]:
+    home = cluster.homes["worker-0"]
+    for height in heights:
+        wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
+        pss = get_pss(*(psutil.Process(process.pid) for process in cluster.processes.values()))
+        yield f"PSS of the nodes at block {height}: {pss / 1e6:.0f} MB"
 
 
 def _watch(cluster: Cluster) -> Iterator[str]:
     home = cluster.homes["worker-0"]
-    for height in (WINDOW, BLOCKS // 2, BLOCKS - 50):  # at the end, nodes compile once more
-        wait_until(lambda height=height: get_height(home) >= height, limit_s=1800, every_s=1)
-        pss = get_pss(*(psutil.Process(process.pid) for process in cluster.processes.values()))
-        yield f"PSS of the nodes at block {height}: {pss / 1e6:.0f} MB"
+    # Not at the very end, when nodes compile once more.
+    yield from _watch_memory(cluster, (WINDOW, BLOCKS // 2, BLOCKS - 50))
     wait_until(lambda: get_height(home) >= BLOCKS)
     times = read_commit_times(home)
     yield "ms a block: " + ", ".join(

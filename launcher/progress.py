@@ -40,7 +40,8 @@ class Follower:
     ) -> None:
         self._homes = homes
         self._classifier = stored.classifier
-        self._test = self._classifier.encode_samples(test)
+        self._test = test
+        self._glance = self._classifier.encode_samples(test.glance())
         self._launched_at = launched_at
         self._last = Snapshot(start, {}, None, "", None, 0.0)
         self._evaluated_round = 0
@@ -52,15 +53,18 @@ class Follower:
         furthest = max(reports.values(), key=lambda report: report.height)
         if furthest.height > (last.header.height if last.header else 0):
             last = self._read_tip(last, self._homes[furthest.name])
-        state = last.chain.state
+        round = last.chain.state.round
         is_due = last.chain.is_finished or time.monotonic() >= self._evaluate_at
-        if state.round > self._evaluated_round and is_due:
-            last = last._replace(
-                accuracy=self._classifier.accuracy(unpack_vector(state.parameters), self._test)
-            )
-            self._evaluated_round, self._evaluate_at = state.round, time.monotonic() + _REST_S
+        if round > self._evaluated_round and is_due:
+            last = last._replace(accuracy=self._evaluate(last.chain))
+            self._evaluated_round, self._evaluate_at = round, time.monotonic() + _REST_S
         self._last = last
         return last
+
+    def _evaluate(self, chain: Chain) -> float:
+        classifier = self._classifier
+        samples = classifier.encode_samples(self._test) if chain.is_finished else self._glance
+        return classifier.accuracy(unpack_vector(chain.state.parameters), samples)
 
     def _read_tip(self, last: Snapshot, home: Home) -> Snapshot:
         try:

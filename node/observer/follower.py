@@ -19,7 +19,6 @@ from qnn.data.samples import Samples
 _POLL_S = 0.1
 _POINTS_MAX = 400  # the history is thinned to about this many, however long the task
 _EVALUATIONS_MAX = 40
-_EVALUATION_SAMPLES_MAX = 2000  # while training; the last model gets the whole test set
 
 
 class Point(NamedTuple):
@@ -50,9 +49,6 @@ class Follower:
         test = Samples.load(home.test_path) if home.test_path.exists() else self.reference
         self.test_name = "test set" if home.test_path.exists() else "reference set"
         self._test = self.classifier.encode_samples(test)
-        self._glance = self._test.take(
-            slice(None, None, -(-len(test.labels) // _EVALUATION_SAMPLES_MAX))
-        )
         self._scanned = 0
 
     def run(self) -> None:
@@ -85,7 +81,7 @@ class Follower:
                 continue
             block, accuracy = stored.store.get_commit(height).block, None
             if is_last or round % evaluate_every == 0 or not self.points:
-                samples = self._test if is_last else self._glance
+                samples = self._test if is_last else self._test.glance()
                 accuracy = self.classifier.accuracy(unpack_vector(block.parameters), samples)
             loss = float(np.median([read(update, Update).loss for update in block.updates]))
             self.points.append(

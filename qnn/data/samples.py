@@ -1,4 +1,5 @@
 import hashlib
+import math
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 from zipfile import BadZipFile
@@ -8,6 +9,8 @@ import numpy as np
 from qnn.arrays import Array
 from qnn.errors import LearningError
 
+_GLANCE_MAX = 2000
+
 
 class Samples(NamedTuple):
     inputs: Array
@@ -15,6 +18,10 @@ class Samples(NamedTuple):
 
     def take(self, selection: Array | slice) -> Self:
         return type(self)(self.inputs[selection], self.labels[selection])
+
+    def glance(self) -> Self:
+        """Evenly spaced samples, few enough to test a model on while it trains."""
+        return self.take(slice(None, None, math.ceil(len(self.labels) / _GLANCE_MAX)))
 
     def digest(self) -> bytes:
         hasher = hashlib.sha256(repr(self.inputs.shape).encode())

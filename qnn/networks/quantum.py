@@ -27,7 +27,7 @@ class QuantumNetwork:
         self.size = self.angle_count + spec.get_observable_size(class_count)
         is_deep = self.angle_count > _SHALLOW_ANGLES_PER_QUBIT * spec.circuit.qubits
         amplitudes = _CHUNK_AMPLITUDES if jax.default_backend() == "cpu" else _GPU_CHUNK_AMPLITUDES
-        self.chunk_size = max(16, amplitudes >> (spec.circuit.qubits + is_deep))
+        self.chunk_size = max(8, amplitudes >> (spec.circuit.qubits + is_deep))
         self._class_count = class_count
         self._code = code
         self.simulate = self._make_simulation()

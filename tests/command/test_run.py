@@ -9,6 +9,7 @@ import stat
 import subprocess
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import psutil
 import pytest
 
@@ -71,6 +72,17 @@ def test_the_default_task_from_start_to_finish(tmp_path):
     for home in find_homes(folder):
         assert stat.S_IMODE((home.path / "secret.key").stat().st_mode) == 0o600
         assert "listening on 127.0.0.1" in home.log_path.read_text()
+
+
+def test_the_summary_counts_every_sample_of_a_large_test_set(tmp_path):
+    labels = np.arange(4000) // 2 % 2
+    inputs = np.random.default_rng(0).normal(labels[:, None] * [9, -9, 9], 1)
+    every_second_wrong = labels ^ np.arange(4000) % 2
+    data = tmp_path / "data.npz"
+    np.savez(data, x_train=inputs, y_train=labels, x_test=inputs, y_test=every_second_wrong)
+    task = "--data", data, "--workers", 3, "--miners", 1, "--layers", 1, "--rounds", 20
+    bqfl("run", "--out", tmp_path / "run", *task, check=True)
+    assert get_summary(tmp_path / "run")["accuracy"] == pytest.approx(0.5, abs=0.01)
 
 
 def test_the_run_finishes_without_a_miner_and_two_workers(tmp_path):
