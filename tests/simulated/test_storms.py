@@ -8,7 +8,7 @@ from ledger import state
 from ledger.consensus import Consensus
 from node.attacks.liars import LIARS, Flooder
 from node.core.context import Context
-from node.core.height import Height
+from node.core.holdings import Holdings
 from node.core.wire import Gossip
 from node.sim import storm
 from node.sim.checker import BrokenPromise
@@ -100,7 +100,7 @@ def test_a_lost_block_is_caught():
 
 
 def test_a_stall_is_caught(monkeypatch):
-    monkeypatch.setattr(Height, "get_lacking", lambda *_: iter(()))
+    monkeypatch.setattr(Holdings, "get_lacking", lambda *_: iter(()))
     monkeypatch.setattr(storm, "_CALM_S_MAX", 60)
     with pytest.raises(BrokenPromise, match="stall"):
         for seed in range(200):
