@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import string
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -198,4 +199,9 @@ def find_homes(path: Path) -> list[Home]:
     homes = [Home(settings.parent) for settings in path.glob("[!.]*/node.toml")]
     if not homes:
         raise NodeError(f"{path} holds no node's home; give a folder made by `bqfl init` or `run`")
-    return sorted(homes, key=lambda home: (len(home.path.name), home.path.name))
+    return sorted(homes, key=_get_natural_order)
+
+
+def _get_natural_order(home: Home) -> tuple[str, int, str]:
+    name = home.path.name
+    return name.rstrip(string.digits), len(name), name

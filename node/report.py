@@ -54,6 +54,8 @@ def read_report(home: Home) -> Report:
     if report and pid == report.pid:
         return replace(report, responsive=time.time() < report.written_at + _UNRESPONSIVE_AFTER_S)
     settings = home.read_settings()
+    if not home.genesis_path.exists():
+        return Report(name=settings.name, role=settings.role, waiting_reason="for `bqfl join`")
     try:
         with Store(home.store_path) as store:
             stored = describe(settings.name, settings.role, store.get_state())

@@ -34,7 +34,7 @@ def status(path: Path, as_json: bool, check: bool) -> int:
 
 def _get_row(report: Report) -> tuple[object, ...]:
     doing = "finished" if report.finished else ""
-    if report.waiting_reason and report.responsive:
+    if report.waiting_reason and get_condition(report) != "frozen":
         doing = describe_wait(report.waiting_reason, report.waiting_for)
     place = report.height, report.round, report.head[:12]
     return report.name, report.role, get_condition(report), report.pid or "", *place, doing

@@ -98,8 +98,12 @@ def _find_header(path: Path, rows: list[_Row]) -> tuple[list[str], list[_Row]]:
         if count_numbers(row) and 2 * _get_width(row) > width + (width > 2)
     )
     names: list[str] = []
-    if above := list(itertools.takewhile(lambda row: _get_width(row) >= width, rows[:first][::-1])):
-        names = above[-1].cells  # what lies between it and the data is units
+    # What lies between the header and the data is units, which the last columns may lack.
+    upwards = itertools.dropwhile(
+        lambda row: _get_width(row) < width and not count_numbers(row), reversed(rows[:first])
+    )
+    if above := list(itertools.takewhile(lambda row: _get_width(row) >= width, upwards)):
+        names = above[-1].cells
     elif _is_header(rows[first], rows[first + 1 :], count_numbers(rows[first]) < usual):
         names, first = rows[first].cells, first + 1
     width = _get_width(_Row(0, names)) if names else width

@@ -71,6 +71,9 @@ def test_parties_exchange_only_cards_and_an_invitation(tmp_path):
     holdings = {"ada": "0,1,2,3", "bob": "4,5,6,7", "cy": None}
     for name, address in on_loopback(list(holdings), None).items():
         run("card", name, "--address", address, "--role", "worker" if holdings[name] else "miner")
+    assert re.findall(r"(\w+) .* down .* waiting for `bqfl join`", run("status", ".")) == [
+        *holdings
+    ]
     cards = [f"{name}/{name}.card" for name in holdings]
     outputs = [run("genesis", *cards, "--out", "invitation", "--rounds", 5, "--qubits", 4)]
     for name, classes in holdings.items():
