@@ -67,9 +67,10 @@ class GradientStrategy:
         usual = math.hypot(signal, noise, tolerance)
         if not 0 < length <= _NORM_MULTIPLE_MAX * usual:
             return Assessment(-1.0, usual)
-        cosine = dot(expected, values) / (length * math.hypot(signal, tolerance) or 1)
-        # A model that fits these classes leaves little to expect, and honest cosines fall to zero.
-        doubt = 1 - (signal / usual) ** 2
+        cosine = dot(expected, values) / (max(length, noise) * math.hypot(signal, tolerance) or 1)
+        # Honest cosines fall to zero once the model fits the reference set, or the worker's shard.
+        pull = min(signal, math.sqrt(max(length**2 - noise**2, 0)))
+        doubt = 1 - (pull / math.hypot(pull, noise, tolerance)) ** 2
         trust = (signal / (math.hypot(signal, tolerance) or 1)) ** 2
         quality = min(1.0, trust * cosine + _BENEFIT_OF_DOUBT * doubt)
         # Poison can hide at right angles to the expected gradient, so a poor score buys less room.

@@ -2,9 +2,11 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 from launcher.research.runner import Trial, run_simulated
+from qnn.data.published import load_published
 
 SMALL = {"qubits": 6, "layers": 2, "rounds": 60}
 ATTACKERS = ("worker-2", "worker-5")
@@ -37,6 +39,13 @@ def test_poison_is_refused_and_costs_stake(kind):
 
 def test_without_a_defence_poison_works():
     assert run(attack=("sign-flip:worker-2,worker-5",), defence="none").accuracy < 0.6
+
+
+def test_workers_that_have_learned_their_few_samples_are_not_refused(tmp_path):
+    inputs, labels = load_published("mnist-sample", 8).train.take(slice(None, None, 16))
+    np.savez(tmp_path / "few.npz", x=inputs, y=labels)
+    record = run(data=str(tmp_path / "few.npz"), qubits=8, rounds=100, learning_rate=0.1)
+    assert record.rounds == 100 and not any(record.refused_shares.values())
 
 
 def test_an_attack_can_begin_later():
