@@ -96,7 +96,8 @@ class Transport:
         now = time.monotonic()
         if listener.doorman in ready:
             listener.answer_doorman(now)
-        if listener.watched.monitor in ready:
+        # The doorman may just have let in a newer connection, which the guard must know first.
+        if listener.doorman in ready or listener.watched.monitor in ready:
             listener.read_monitor()
         for link in self.links.values():
             if link.watched and link.watched.monitor in ready:

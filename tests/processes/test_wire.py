@@ -5,6 +5,7 @@ import math
 import socket
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -151,9 +152,15 @@ def test_a_flood_is_dropped(intruder):
 
 
 def test_one_member_cannot_hoard_connections(intruder):
-    for _ in range(10):
-        intruder.connect().send(intruder.frame(STATUS))
-    wait_until(lambda: intruder.count("surplus connection") >= 7)
+    senders = [intruder.connect() for _ in range(10)]
+
+    def are_cut():
+        for sender in senders:  # a connection is known as a member's by what it delivers
+            with suppress(zmq.Again):
+                sender.send(intruder.frame(STATUS), zmq.NOBLOCK)
+        return intruder.count("surplus connection") >= 7
+
+    wait_until(are_cut)
 
 
 def test_the_queue_to_a_peer_that_does_not_read_is_capped(intruder):
