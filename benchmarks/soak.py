@@ -29,10 +29,10 @@ def measure(folder: Path) -> Iterator[str]:
             yield f"{blocks} blocks, catching up: {_time_catching_up(cluster)}"
         for command in ("status", "chain", "verify", "report"):
             yield f"{blocks} blocks, {command}: {time_command(command, path)}"
-    yield from watch_cnn(folder / "cnn")
+    yield from _watch_cnn(folder / "cnn")
 
 
-def watch_cnn(folder: Path) -> Iterator[str]:
+def _watch_cnn(folder: Path) -> Iterator[str]:
     with start_cluster(folder, strategy="classical", local_steps=1, rounds=CNN_BLOCKS) as cluster:
         for line in _watch_memory(cluster, range(4, CNN_BLOCKS, 5)):
             yield f"with the CNN, {line}"
