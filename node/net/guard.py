@@ -8,26 +8,35 @@ each connection has brought in, and cuts one that keeps sending without finishin
 import socket
 import struct
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ledger.codec import Name
+from ledger.keys import PublicKey
 
-CHECK_EVERY_S = 0.1
-
+_WATCH_EVERY_S = 0.1
 _SOCKET_BUFFER_BYTES = 8 << 20
 _CONNECTIONS_PER_PEER_MAX = 3
 _STRANGERS_MAX = 256
 _BYTES_RECEIVED = struct.Struct("128xQ")  # Linux's tcp_info, up to tcpi_bytes_received
 
 
+class Handle(NamedTuple):
+    """A descriptor alone would not do. Each socket has its own monitor, so one may report a
+    descriptor closed after another has reported it open again."""
+
+    descriptor: int
+    dialled: PublicKey | None = None  # None for a connection that came in
+
+
 @dataclass
 class _Connection:
-    is_inbound: bool
     peer: Name | None = None
-    has_delivered: bool = False  # since the last check
+    has_delivered: bool = False  # since the last look
     bytes_accounted: int = 0
 
 
@@ -35,41 +44,58 @@ class Guard:
     def __init__(self, message_bytes_max: int, dropped: Counter[str]) -> None:
         self._unfinished_bytes_max = 2 * message_bytes_max + _SOCKET_BUFFER_BYTES
         self._dropped = dropped
-        self._connections: dict[int, _Connection] = {}  # by descriptor, oldest first
+        self._dropped["endless message"] = 0  # the watcher must not add a key under a reader
+        self._connections: dict[Handle, _Connection] = {}  # oldest first
+        self._is_stopping = threading.Event()
+        # ZeroMQ reads on while the node waits for its disk, so the watcher must too.
+        self._watcher = threading.Thread(target=self._watch, name="guard", daemon=True)
 
-    def on_open(self, descriptor: int, is_inbound: bool) -> None:
-        self.on_close(descriptor)
-        self._connections[descriptor] = _Connection(is_inbound)
+    def start(self) -> None:
+        self._watcher.start()
 
-    def on_close(self, descriptor: int) -> None:
-        self._connections.pop(descriptor, None)
+    def stop(self) -> None:
+        self._is_stopping.set()
+        self._watcher.join()
 
-    def on_message(self, descriptor: int, peer: Name) -> None:
-        if connection := self._connections.get(descriptor):
+    def on_open(self, handle: Handle) -> None:
+        self.on_close(handle)
+        self._connections[handle] = _Connection()
+
+    def on_close(self, handle: Handle) -> None:
+        self._connections.pop(handle, None)
+
+    def on_message(self, handle: Handle, peer: Name) -> None:
+        if connection := self._connections.get(handle):
             connection.peer, connection.has_delivered = peer, True
 
     def cut_peer(self, peer: Name) -> None:
-        for descriptor in [d for d, c in self._connections.items() if c.peer == peer]:
-            self._cut(descriptor)
+        for handle, connection in self._connections.copy().items():
+            if connection.peer == peer:
+                self._cut(handle)
 
-    def check(self) -> None:
+    def cut_surplus(self) -> None:
         counts: Counter[Name | None] = Counter()
-        for descriptor, connection in reversed(list(self._connections.items())):
-            counts[connection.peer] += connection.is_inbound
-            count_max = _CONNECTIONS_PER_PEER_MAX if connection.peer else _STRANGERS_MAX
-            received = _get_bytes_received(descriptor)
-            if connection.is_inbound and counts[connection.peer] > count_max:
-                self._dropped["surplus connection"] += 1
-                self._cut(descriptor)
-            elif connection.has_delivered:
-                connection.has_delivered, connection.bytes_accounted = False, received
-            elif received - connection.bytes_accounted > self._unfinished_bytes_max:
-                self._dropped["endless message"] += 1
-                self._cut(descriptor)
+        for handle, connection in reversed(self._connections.copy().items()):
+            if handle.dialled is None:
+                counts[connection.peer] += 1
+                count_max = _CONNECTIONS_PER_PEER_MAX if connection.peer else _STRANGERS_MAX
+                if counts[connection.peer] > count_max:
+                    self._dropped["surplus connection"] += 1
+                    self._cut(handle)
 
-    def _cut(self, descriptor: int) -> None:
-        self.on_close(descriptor)
-        with suppress(OSError), _borrow(descriptor) as connection:
+    def _watch(self) -> None:
+        while not self._is_stopping.wait(_WATCH_EVERY_S):
+            for handle, connection in self._connections.copy().items():
+                received = _get_bytes_received(handle.descriptor)
+                if connection.has_delivered:
+                    connection.has_delivered, connection.bytes_accounted = False, received
+                elif received - connection.bytes_accounted > self._unfinished_bytes_max:
+                    self._dropped["endless message"] += 1
+                    self._cut(handle)
+
+    def _cut(self, handle: Handle) -> None:
+        self.on_close(handle)
+        with suppress(OSError), _borrow(handle.descriptor) as connection:
             connection.shutdown(socket.SHUT_RDWR)
 
 

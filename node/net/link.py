@@ -15,7 +15,7 @@ import zmq
 
 from ledger.keys import Identity, PublicKey
 from node.net.addresses import Address
-from node.net.guard import Guard
+from node.net.guard import Guard, Handle
 from node.net.watched import Watched
 
 LinkState = Literal["up", "no address", "name not found", "unreachable", "key refused", "wrong key"]
@@ -49,7 +49,7 @@ class Link:
         self._queue_bytes_max = queue_bytes_max
         self._queued_bytes = 0
         self._lookup: Future[list[Address]] | None = None
-        self._descriptor = -1
+        self._handle: Handle | None = None
         self._failures = 0
         self._due = -math.inf  # of the next attempt, or of giving up on this one
 
@@ -96,8 +96,8 @@ class Link:
     def read_monitor(self, now: float) -> None:
         for event, value in self.watched.get_events() if self.watched else ():
             if event == zmq.EVENT_CONNECTED:
-                self._descriptor = value
-                self._guard.on_open(value, is_inbound=False)
+                self._handle = Handle(value, dialled=self.key)
+                self._guard.on_open(self._handle)
             elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self.state = "up"
             elif failure := self._get_failure(event, value):
@@ -105,10 +105,11 @@ class Link:
                 return
 
     def close(self) -> None:
-        self._guard.on_close(self._descriptor)
+        if self._handle:
+            self._guard.on_close(self._handle)
         if self.watched:
             self.watched.close()
-        self.watched, self._descriptor, self._queued_bytes = None, -1, 0
+        self.watched, self._handle, self._queued_bytes = None, None, 0
         self.queue.clear()
 
     def _get_failure(self, event: int, value: int) -> LinkState | None:

@@ -13,7 +13,7 @@ from ledger.keys import Identity, PublicKey
 from node.core.limits import Budget
 from node.errors import NodeError
 from node.net.addresses import Address
-from node.net.guard import Guard
+from node.net.guard import Guard, Handle
 from node.net.watched import Socket, Watched
 
 _MESSAGES_PER_S_MAX = 2000  # from one peer
@@ -68,11 +68,11 @@ class Listener:
     def read_monitor(self) -> None:
         for event, descriptor in self.watched.get_events():
             if event == zmq.EVENT_ACCEPTED:
-                self._guard.on_open(descriptor, is_inbound=True)
+                self._guard.on_open(Handle(descriptor))
             elif event == zmq.EVENT_DISCONNECTED:
                 # This is also all that ZeroMQ shows of an oversized frame.
                 self._dropped["closed connection"] += 1
-                self._guard.on_close(descriptor)
+                self._guard.on_close(Handle(descriptor))
 
     def receive(self, now: float) -> Iterator[tuple[Name, bytes]]:
         """Takes from all peers in turn, and stops early so that timers still run in a flood."""
@@ -98,7 +98,7 @@ class Listener:
         self.doorman.close(linger=0)
 
     def _is_within_bounds(self, name: Name, frame: zmq.Frame, now: float) -> bool:
-        self._guard.on_message(int(frame.get(zmq.SRCFD)), name)
+        self._guard.on_message(Handle(int(frame.get(zmq.SRCFD))), name)
         cost = 1 + len(frame) / _BYTES_PER_MESSAGE
         if not frame.more and self._budgets[name].spend(now, cost):
             return True

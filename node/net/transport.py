@@ -16,10 +16,11 @@ from node.core.events import Event, LinkChanged, Received
 from node.core.wire import PROTOCOL_VERSION, Message, Status
 from node.errors import NodeError
 from node.net.addresses import Address, parse_peer_address
-from node.net.guard import CHECK_EVERY_S, Guard
+from node.net.guard import Guard
 from node.net.link import Link
 from node.net.listener import Listener
 
+_CHORES_EVERY_S = 0.1
 _QUEUE_BYTES_MIN = 8 << 20
 _LOOKUP_THREADS_MAX = 64
 
@@ -49,11 +50,13 @@ class Transport:
         )
         self._up: set[Name] = set()
         self._chores_at = 0.0
+        self._guard.start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._guard.stop()
         self.set_peers({}, {})
         self._listener.close()
         self._resolver.shutdown(wait=False, cancel_futures=True)
@@ -105,8 +108,8 @@ class Transport:
             if link.queue:
                 link.flush()
         if now >= self._chores_at:
-            self._chores_at = now + CHECK_EVERY_S
-            self._guard.check()
+            self._chores_at = now + _CHORES_EVERY_S
+            self._guard.cut_surplus()
             for link in self.links.values():
                 link.maintain(now)
 

@@ -21,7 +21,7 @@ from node.net.transport import Transport, get_prefix
 from node.sim.toy import get_identity
 from node.store import Store
 from tests.support import blocks
-from tests.support.clusters import get_report, wait_for_blocks, wait_until
+from tests.support.clusters import connect_as, get_report, wait_for_blocks, wait_until
 
 TARGET = "worker-0"
 STATUS = Status(0, False, False)
@@ -38,13 +38,8 @@ class Intruder:
         self.sockets = []
 
     def connect(self, name="worker-2"):
-        identity, sender = get_identity(name), self.context.socket(zmq.PUSH)
-        sender.curve_secretkey, sender.curve_publickey = identity.link_secret, identity.link_key
-        sender.curve_serverkey = get_identity(TARGET).link_key
-        sender.sndtimeo, sender.linger = 1000, 0
-        sender.connect(f"tcp://{self.address}")
-        self.sockets.append(sender)
-        return sender
+        self.sockets.append(connect_as(self.context, name, TARGET, self.address))
+        return self.sockets[-1]
 
     def frame(self, message):
         return get_prefix(self.genesis.hash) + encode(message)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import zmq
 from msgspec.structs import replace
 
 from launcher.audit import audit
@@ -37,6 +38,16 @@ def make_toy_cluster(path, **shape):
     addresses = on_loopback([member.name for member in genesis.members], None)
     homes = [make_toy_home(path, member, genesis, addresses) for member in genesis.members]
     return Cluster(homes, TOY_COMMAND)
+
+
+def connect_as(context, name, target, address):
+    """A bare socket with a toy member's key, for sending what no node would."""
+    identity, sender = get_identity(name), context.socket(zmq.PUSH)
+    sender.curve_secretkey, sender.curve_publickey = identity.link_secret, identity.link_key
+    sender.curve_serverkey = get_identity(target).link_key
+    sender.sndtimeo, sender.linger = 1000, 0
+    sender.connect(f"tcp://{address}")
+    return sender
 
 
 def wait_until(condition, limit_s=120, every_s=0.05):
