@@ -22,6 +22,7 @@ _PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 _PEERS_SETTINGS = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_LOG_LEVEL": "ERROR",
+    "OMP_NUM_THREADS": "1",  # one core, as everyone has
     "no_proxy": "127.0.0.1",
     # tensorcircuit's working memory is large, and it is faster if malloc keeps it.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),

@@ -14,7 +14,7 @@ from qnn.networks.quantum import QuantumNetwork
 from qnn.spec import Quantum
 from qnn.tracing import trace_shipped
 
-_CLASSES = 4  # as many as the fewest qubits can read out
+CLASSES = 4  # as many as the fewest qubits can read out
 _TIMING_S = 0.5
 
 
@@ -26,19 +26,19 @@ class Case(NamedTuple):
 
     def make_network(self) -> QuantumNetwork:
         circuit = trace_shipped(SHIPPED[self.circuit], self.qubits, self.layers)
-        return QuantumNetwork(Quantum(circuit, "z"), _CLASSES)
+        return QuantumNetwork(Quantum(circuit, "z"), CLASSES)
 
     def bind(self, model: Model) -> Callable[[], Floats]:
         """The call to time, from NumPy arrays to NumPy arrays."""
         random = np.random.default_rng(0)
         inputs = random.random((self.batch, 2**self.qubits), np.float32)
         inputs /= np.linalg.norm(inputs, axis=1, keepdims=True)
-        given = model.network.initialise(0), inputs, random.integers(_CLASSES, size=self.batch)
+        given = model.network.initialise(0), inputs, random.integers(CLASSES, size=self.batch)
         return lambda: model.loss_and_gradient(*given)[1]
 
 
 def make_model(network: QuantumNetwork) -> Model:
-    return Model(network, _CLASSES)
+    return Model(network, CLASSES)
 
 
 def time_calls(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -8,19 +8,21 @@ from collections.abc import Iterator
 
 from benchmarks.gradients import Case, make_model, time_calls
 from benchmarks.peers import simulators
+from benchmarks.peers.lightning import LightningModel
 from qnn.circuits import SHIPPED
 from qnn.model import Model
 
 _CHUNK_AMPLITUDES = (2**14, 2**16)  # a large batch is faster in pieces, and may not fit whole
 
 
-def _get_models(case: Case) -> Iterator[tuple[str, Model]]:
+def _get_models(case: Case) -> Iterator[tuple[str, Model | LightningModel]]:
+    yield "lightning", LightningModel(case)
     for size in {
         min(case.batch, max(1, amplitudes >> case.qubits)) for amplitudes in _CHUNK_AMPLITUDES
     }:
         for contractor in simulators.CONTRACTORS:
             yield "tensorcircuit", _make_model(case._replace(batch=size), contractor)
-        yield "PennyLane", _make_model(case._replace(batch=size), None)
+        yield "default.qubit", _make_model(case._replace(batch=size), None)
 
 
 def _make_model(case: Case, contractor: str | None) -> Model:

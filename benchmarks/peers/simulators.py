@@ -30,20 +30,23 @@ def on_tensorcircuit(function: CircuitFunction, qubits: int, contractor: str) ->
     return jax.vmap(apply, (0, None, None))
 
 
+class PennyLaneCircuit:
+    """Takes tensorcircuit's calls, and queues PennyLane's gates."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        import pennylane as qml
+
+        return lambda *wires, **angle: getattr(qml, name.upper())(*angle.values(), wires=wires)
+
+
 def on_pennylane(function: CircuitFunction, qubits: int) -> Apply:
     """`default.qubit` under JAX, with the batch broadcast."""
     import pennylane as qml
 
-    gates = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "cry": qml.CRY, "cnot": qml.CNOT}
-
-    class Adaptor:
-        def __getattr__(self, name: str) -> Callable[..., Any]:
-            return lambda *wires, **angle: gates[name](*angle.values(), wires=wires)
-
     @qml.qnode(qml.device("default.qubit", wires=qubits), interface="jax")
     def apply(states: jax.Array, angles: jax.Array, layers: int) -> Any:
         qml.StatePrep(states, wires=range(qubits), validate_norm=False)
-        function(Adaptor(), iter(angles), qubits, layers)
+        function(PennyLaneCircuit(), iter(angles), qubits, layers)
         return qml.state()
 
     return lambda states, angles, layers: apply(states, angles, layers).reshape(states.shape)
