@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ledger.codec import Name
 from ledger.keys import PublicKey
 
-_WATCH_EVERY_S = 0.1
+_WATCH_EVERY_S = 0.05  # a fast link brings in tens of megabytes meanwhile
 _SOCKET_BUFFER_BYTES = 8 << 20
 _CONNECTIONS_PER_PEER_MAX = 3
 _STRANGERS_MAX = 256
