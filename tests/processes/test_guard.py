@@ -2,7 +2,6 @@
 
 import socket
 import sys
-import time
 from contextlib import ExitStack
 
 import psutil
@@ -14,7 +13,7 @@ from node.net import guard
 from node.net.addresses import Address
 from node.net.transport import Transport
 from node.sim.toy import get_identity
-from tests.support.clusters import connect_as, wait_until
+from tests.support.clusters import connect_as, poll_until, wait_until
 
 PEER_KEYS = {"worker-1": get_identity("worker-1").link_key}
 
@@ -28,15 +27,6 @@ def bind():
 def transport(bind):
     with Transport(get_identity("worker-0"), bind, bytes(32), 2 << 20) as transport:
         yield transport
-
-
-def poll_until(transport, condition):
-    def poll():
-        transport.poll(time.monotonic(), wake.fileno())
-        return condition()
-
-    with socket.socket(type=socket.SOCK_DGRAM) as wake:
-        return wait_until(poll)
 
 
 def get_descriptors_to(address):

@@ -4,8 +4,6 @@ import itertools
 import math
 import socket
 import sys
-import time
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -21,7 +19,7 @@ from node.net.transport import Transport, get_prefix
 from node.sim.toy import get_identity
 from node.store import Store
 from tests.support import blocks
-from tests.support.clusters import connect_as, get_report, wait_for_blocks, wait_until
+from tests.support.clusters import connect_as, get_report, poll_until, wait_for_blocks, wait_until
 
 TARGET = "worker-0"
 STATUS = Status(0, False, False)
@@ -147,25 +145,18 @@ def test_a_flood_is_dropped(intruder):
 
 
 def test_one_member_cannot_hoard_connections(intruder):
-    senders = [intruder.connect() for _ in range(10)]
-
-    def are_cut():
-        for sender in senders:  # a connection is known as a member's by what it delivers
-            with suppress(zmq.Again):
-                sender.send(intruder.frame(STATUS), zmq.NOBLOCK)
-        return intruder.count("surplus connection") >= 7
-
-    wait_until(are_cut)
+    for _ in range(10):
+        intruder.connect().send(intruder.frame(STATUS))
+    wait_until(lambda: intruder.count("surplus connection") >= 7)
 
 
 def test_the_queue_to_a_peer_that_does_not_read_is_capped(intruder):
     settings = intruder.cluster.homes["worker-2"].read_settings()
     bind, limit = Address.parse(settings.bind), Limits(intruder.genesis).message_bytes_max
-    wake, _ = socket.socketpair()
     with Transport(get_identity("worker-2"), bind, intruder.genesis.hash, limit) as transport:
         transport.set_peers({TARGET: get_identity(TARGET).link_key}, {TARGET: intruder.address})
         link = transport.links[TARGET]
-        wait_until(lambda: transport.poll(time.monotonic(), wake.fileno()) and link.state == "up")
+        poll_until(transport, lambda: link.state == "up")
         target = psutil.Process(intruder.cluster.processes[TARGET].pid)
         target.suspend()
         for message in itertools.repeat(replace(STATUS, holds=(bytes(32),) * 20_000), 200):

@@ -1,5 +1,6 @@
 """Clusters of real processes, and ways to wait for them."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -57,6 +58,15 @@ def wait_until(condition, limit_s=120, every_s=0.05):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(every_s)
     return result
+
+
+def poll_until(transport, condition):
+    def poll():
+        transport.poll(time.monotonic(), wake.fileno())
+        return condition()
+
+    with socket.socket(type=socket.SOCK_DGRAM) as wake:
+        return wait_until(poll)
 
 
 def is_gone(process):
