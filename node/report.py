@@ -25,6 +25,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     round: int = 0  # of training
     head: str = ""
     finished: bool = False
+    muted: bool = False  # it has forgotten what it signed, and may not sign yet
+    forks: dict[Name, int] = {}  # the first height at which each of these holds another block
     waiting_for: tuple[Name, ...] = ()
     waiting_reason: str = ""
     links: dict[Name, str] = {}

@@ -13,7 +13,7 @@ from ledger.errors import EncodingError
 from ledger.genesis import Genesis
 from ledger.records import Block, Commit, Signed
 from ledger.state import Chain, State
-from node.core.events import Memory, Saved, Writes
+from node.core.events import Memory, Saved, SigningHistory, Writes
 from node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from node.errors import NodeError
 from node.stopwatch import Timing
@@ -81,7 +81,9 @@ class Store:
         rows = self._query("SELECT record FROM journal ORDER BY rowid")
         journal = tuple(self._unpack(record, Signed, "its journal") for (record,) in rows)
         silent_through = self._get("silent through", int | None)
-        return Saved(state, journal, self._get("memory", Memory), silent_through)
+        has_history = self._query("SELECT 1 FROM facts WHERE name = 'signing history'")
+        history = self._get("signing history", SigningHistory) if has_history else None
+        return Saved(state, journal, self._get("memory", Memory), silent_through, history)
 
     def check_head(self, state: State) -> None:
         if state.height and self.get_commit(state.height).block.header.digest() != state.head:
@@ -105,8 +107,10 @@ class Store:
             database.executemany("INSERT INTO journal VALUES (?)", records)
             if writes.memory:
                 self._put("memory", writes.memory)
-            if writes.silent_through:
+            if writes.silent_through or writes.has_forgotten:
                 self._put("silent through", writes.silent_through)
+            if writes.history:
+                self._put("signing history", writes.history)
 
     def get_state(self) -> State:
         state: State = self._get("state", State)
@@ -120,10 +124,14 @@ class Store:
         parameters: bytes = self._get_part(height, "parameters", bytes)
         return parameters
 
+    def get_precommits(self, height: int) -> tuple[Signed, ...]:
+        precommits: tuple[Signed, ...] = self._get_part(height, "precommits", tuple[Signed, ...])
+        return precommits
+
     def get_commit(self, height: int) -> Commit:
         updates = self._get_part(height, "updates", tuple[Signed, ...])
         block = Block(self.get_header(height), updates, self.get_parameters(height))
-        return Commit(block, self._get_part(height, "precommits", tuple[Signed, ...]))
+        return Commit(block, self.get_precommits(height))
 
     def get_timing(self, height: int) -> Timing:
         timing: Timing = self._get_part(height, "timing", Timing)

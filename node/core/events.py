@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ledger.codec import Data, Name
+from ledger.codec import Data, Hash, Name
 from ledger.records import Approval, Commit, Mark, Signed, Transfer
 from ledger.state import State
 from node.core.jobs import Job, Trained
@@ -46,6 +46,14 @@ class Memory(Data, frozen=True):
     releases: int = 0  # results of training that have left this node, if they are limited
 
 
+class SigningHistory(Data, frozen=True):
+    """How far this node and its peers have signed. It shows who has gone back in time."""
+
+    height: int  # a record of ours above this height is one that we have forgotten
+    digests: tuple[Hash, ...] = ()  # and so is one at this height that is not among these
+    votes: tuple[Signed, ...] = ()  # the latest of each peer
+
+
 class Saved(NamedTuple):
     """All that survives a crash, apart from old blocks."""
 
@@ -53,6 +61,7 @@ class Saved(NamedTuple):
     journal: tuple[Signed, ...] = ()  # for the next height: our records, and what we locked on
     memory: Memory = Memory()
     silent_through: int | None = 0  # sign nothing up to this height; None until it is known
+    history: SigningHistory | None = None  # None in a new store
 
 
 @dataclass
@@ -63,7 +72,9 @@ class Writes:
     state: State | None = None
     journal: list[Signed] = field(default_factory=list)
     memory: Memory | None = None
+    has_forgotten: bool = False  # sets `Saved.silent_through` to None
     silent_through: int | None = None
+    history: SigningHistory | None = None
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

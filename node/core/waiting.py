@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from node.core.machine import Core
 
 BUDGETS_SPENT = "in vain, as these have spent their privacy budget"
+TOO_MANY_MUTED = "in vain, as too many members have forgotten what they signed"
 
 _NOTICEABLE_S = 1.0
 

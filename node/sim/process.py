@@ -18,13 +18,14 @@ class Disk:
     commits: list[Commit] = field(default_factory=list)
 
     def write(self, writes: Writes) -> None:
-        state, journal, memory, silent_through = self.saved
+        state, journal, memory, silent_through, history = self.saved
         self.commits += writes.commits
         self.saved = Saved(
             writes.state or state,
             (*(() if writes.state else journal), *writes.journal),
             writes.memory or memory,
-            writes.silent_through or silent_through,
+            writes.silent_through or (None if writes.has_forgotten else silent_through),
+            writes.history or history,
         )
 
 
