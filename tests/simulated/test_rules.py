@@ -6,7 +6,7 @@ import weakref
 import pytest
 from msgspec.structs import replace
 
-from ledger.codec import encode
+from ledger.codec import encode, pack_vector, unpack_vector
 from ledger.records import Evidence, Mark
 from node.core.events import Orders, Received
 from node.core.jobs import Trained
@@ -173,7 +173,9 @@ def test_timing_changes_the_chain_but_not_the_model():
 def test_a_billion_declared_samples_and_a_nan_do_not_take_over():
     class Boaster(ToyLearner):
         def train(self, job):
-            return super().train(job)._replace(label_counts=(10**9, 0))
+            """Downhill on the whole, so it passes, but the first value has the wrong sign."""
+            gradient = unpack_vector(super().train(job).values) * [-1, 1, 1, 1]
+            return Trained(job.attempt, pack_vector(gradient), (10**9, 0), 1.0)
 
     class Broken(ToyLearner):
         def train(self, job):
@@ -186,6 +188,8 @@ def test_a_billion_declared_samples_and_a_nan_do_not_take_over():
     advance(world, 5)
     assert world.chain.state.round == 5
     assert all(o.worker != "worker-1" for header in get_headers(world) for o in header.outcomes)
+    assert {h.outcomes[0].standing for h in get_headers(world)} == {"accepted"}
+    assert unpack_vector(world.chain.state.parameters)[0] > 0  # five workers outweigh a triple one
     earned = {name: amount for h in get_headers(world) for name, amount in h.rewards}
     assert earned["worker-0"] <= 4 + 2
 
