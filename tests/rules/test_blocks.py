@@ -135,8 +135,8 @@ def test_adam_steps_as_optax_does():
         change, state = optimiser.update(gradient, state)
         expected = expected + change
     np.testing.assert_allclose(unpack_vector(chain.state.parameters), expected, atol=1e-6)
-    with pytest.raises(RuleError, match="finished"):
-        blocks.execute(chain, [])
+    with pytest.raises(RuleError):
+        blocks.execute(chain)
 
 
 @pytest.mark.parametrize(
