@@ -84,7 +84,7 @@ def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
     return option(flag)
 
 
-class _Count(click.ParamType[int]):
+class _Count(click.types.IntParamType):
     """Like `click.IntRange`, but its range shows only in errors, where it helps."""
 
     name = "whole number"
