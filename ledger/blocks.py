@@ -152,7 +152,6 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
 
 
 def _check_contents(chain: Chain, contents: Contents) -> None:
-    require(any(contents.business) or not chain.is_finished, "the task is already finished")
     lists: tuple[Sequence[Authentic[Record]], ...] = (
         contents.updates,
         contents.verdicts,

@@ -36,6 +36,7 @@ class Consensus:
     def __init__(self, me: Name | None, quorum: int, faulty_max: int) -> None:
         """`me` is None for a node that follows without voting."""
         self.round = 0
+        self.is_voting = me is not None  # the caller turns it off while this member may not sign
         self._me = me
         self._quorum = quorum
         self._faulty_max = faulty_max
@@ -89,12 +90,22 @@ class Consensus:
         """Whether one more such vote would change nothing."""
         return block in self._valid and (round, block) in self._backed[step]
 
+    def get_abstainers(self, round: int) -> set[Name]:
+        """The members that precommitted no block in that round."""
+        return self._votes[round, "precommit"].get(None, set())
+
+    def knows_every_lock(self) -> bool:
+        """Whether we could propose again each block that a member precommitted in this round."""
+        blocks = self._votes[self.round, "precommit"].keys() - {None}
+        return all(self.is_settled(self.round, "prevote", block) for block in blocks)
+
     def get_timers(self) -> list[Timer]:
         """The timers that should be running in this round (lines 21, 34 and 47)."""
         timers: list[Timer] = []
-        if self._me and (self.round, "prevote") not in self._own:
+        due = [step for step in STEPS if self.is_voting and (self.round, step) not in self._own]
+        if "prevote" in due:
             timers.append("propose")
-        elif self._me and (self.round, "precommit") not in self._own and self._has_any("prevote"):
+        elif due and self._has_any("prevote"):
             timers.append("prevote")
         if self._has_any("precommit"):
             timers.append("precommit")
@@ -121,9 +132,10 @@ class Consensus:
 
     def next_vote(self) -> Cast | None:
         """Moves to the next round if this one has failed, and returns a vote that is due."""
-        if "precommit" in self._expired or self._has_nil("precommit"):
+        # Line 47's wait lets all learn of a lock. After a quorum of nil prevotes there is none.
+        if "precommit" in self._expired or all(map(self._has_nil, STEPS)):
             self._enter(self.round + 1)
-        if self._me is None:
+        if not self.is_voting:
             return None
         for step in STEPS:
             # Not in the paper, whose gossip never forgets. Here the votes that carried us

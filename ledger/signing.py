@@ -38,6 +38,10 @@ class Signer:
         signature = self.identity.sign(_covered(self.genesis_hash, digest))
         return Authentic(record, Signed(self.name, body, signature), digest)
 
+    def has_signed(self, signed: Signed) -> bool:
+        message = _covered(self.genesis_hash, signed.digest())
+        return is_signature_valid(self.identity.signing_key, message, signed.signature)
+
 
 def read(signed: Signed, kind: type[Kind]) -> Kind:
     """Decodes without checking the signature: for blocks that were checked before."""

@@ -78,6 +78,8 @@ class Reporter:
             running=True,
             pid=os.getpid(),
             finished=core.chain.is_finished,
+            muted=core.amnesia.muted_through != 0,
+            forks=core.peers.forks,
             waiting_for=waiting.names,
             waiting_reason=waiting.reason,
             links=self._links,

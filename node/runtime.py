@@ -48,7 +48,7 @@ class Runtime:
         signer = Signer(settings.name, identity, genesis.hash)
         saved = self._store.load(genesis)
         self._store.check_head(saved.state)
-        self._core = make_core(genesis, signer, saved, limits, time.monotonic())
+        self._core = make_core(genesis, signer, saved, self._store, limits, time.monotonic())
         self._transport = resources.enter_context(
             Transport(
                 identity, Address.parse(settings.bind), genesis.hash, limits.message_bytes_max

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ledger.blocks import Business, Contents, Executed, check_quorum, mine, replay
@@ -10,10 +11,12 @@ from ledger.consensus import Backed, Consensus, Step, Timer
 from ledger.errors import RuleError, require
 from ledger.records import Commit, Header, Proposal, Signed, Update, Vote
 from ledger.signing import Authentic, authenticate
+from node.core.business import Docket
 from node.core.collection import Collection
 from node.core.context import Context
 from node.core.holdings import Holdings
 from node.core.peers import Peers
+from node.core.wire import Certificate
 
 
 class _Candidate(NamedTuple):
@@ -29,15 +32,16 @@ class Agreement:
         context: Context,
         peers: Peers,
         collection: Collection,
-        is_voter: bool,
+        docket: Docket,
         held: Holdings,
     ) -> None:
-        chain = context.chain
-        self.consensus = Consensus(context.me if is_voter else None, chain.quorum, chain.faulty_max)
+        chain, me = context.chain, context.me if context.is_member else None
+        self.consensus = Consensus(me, chain.quorum, chain.faulty_max)
         self.wanted: set[Hash] = set()  # updates that a proposal names
         self._context = context
         self._peers = peers
         self._collection = collection
+        self._docket = docket
         self._held = held
         self._updates: dict[Hash, Authentic[Update]] = {}
         self._proposed_rounds: set[int] = set()
@@ -46,6 +50,7 @@ class Agreement:
         self._candidates: dict[Hash, _Candidate] = {}
         self._votes: dict[Vote, dict[Name, Signed]] = defaultdict(dict)
         self._timers: dict[tuple[int, Timer], float] = {}
+        self._shown_rounds: dict[Name, int] = {}  # of the last certificate sent to each, unasked
 
     def admits(self, signer: Name, record: Proposal | Vote) -> bool:
         """One record a member and step, at most one round ahead: a flood cannot fill memory."""
@@ -82,11 +87,26 @@ class Agreement:
         self.wanted |= {outcome.update for outcome in header.record.outcomes} - self._updates.keys()
         self._incomplete.append((proposal, header))
 
+    def add_certified(
+        self, proposal: Authentic[Proposal], prevotes: Iterable[Authentic[Vote]]
+    ) -> None:
+        """Passes `admits` by. Memory stays bounded, since a round has at most one such block."""
+        for vote in prevotes:
+            self.add_vote(vote)
+        block = proposal.record.header.digest()
+        is_known = block in self._candidates or any(h.digest == block for _, h in self._incomplete)
+        if not is_known and proposal.record.round <= self.consensus.round + 1:
+            self.add_proposal(proposal)
+
+    def get_certificate(self, backed: Backed) -> Certificate:
+        proposal = self._candidates[backed.block].proposal
+        return Certificate(proposal, self._get_quorum("prevote", backed))
+
     def get_missing_votes(self, step: Step) -> list[Name]:
         voters = self.consensus.get_voters(self.consensus.round, step)
         return [name for name in self._context.chain.members if name not in voters]
 
-    def advance(self, is_collected: bool, business: Business) -> tuple[Commit, Executed] | None:
+    def advance(self, is_collected: bool) -> tuple[Commit, Executed] | None:
         """Does all that is due, and returns the block if it is now final."""
         self._execute_complete_proposals()
         self._judge_fairness(is_collected)
@@ -101,8 +121,9 @@ class Agreement:
             elif round != self.consensus.round:
                 continue
             elif self._is_our_turn(is_collected):
-                self._propose(business)
+                self._propose(self._docket.get_ready())
             elif not self._run_timers(is_collected):
+                self._show_certificate()
                 return None
         executed = self._candidates[decision.block].executed
         return Commit(executed.block, self._get_quorum("precommit", decision)), executed
@@ -125,22 +146,31 @@ class Agreement:
                 self._reject(proposal, error)
 
     def _judge_fairness(self, is_collected: bool) -> None:
-        """A valid block may still censor a worker. It gets no prevote, so the next miner mines."""
+        """A valid block may still censor. It then gets no prevote, so the next miner mines."""
         unjudged, self._unjudged = self._unjudged, []
         for proposal, header in unjudged:
             round, collection = proposal.record.round, self._collection
+            is_exempt = proposal.record.prevotes or not self._is_first_lap()
             is_above_doubt = (
-                proposal.record.prevotes
-                or not self._is_first_lap()
-                or not collection.is_open
-                or collection.is_covered_by(header.record)
+                is_exempt or not collection.is_open or collection.is_covered_by(header.record)
             )
-            if not is_above_doubt and not is_collected and round == self.consensus.round == 0:
+            if not is_exempt and (omission := self._docket.get_omission(header.record)):
+                self._reject(proposal, RuleError(f"it leaves out an overdue {omission}"))
+            elif not is_above_doubt and not is_collected and round == self.consensus.round == 0:
                 self._unjudged.append((proposal, header))
             elif is_above_doubt or not collection.is_censored_by(header.record):
                 self.consensus.on_proposal(round, header.digest)
             else:
                 self._reject(proposal, RuleError("it leaves out an accepted update"))
+
+    def _show_certificate(self) -> None:
+        """A member that precommitted nil has missed the quorum, perhaps by a liar's other vote."""
+        if not (backed := self.consensus.get_block_to_repeat()):
+            return
+        abstainers = sorted(self.consensus.get_abstainers(backed.round))
+        if unaware := [n for n in abstainers if self._shown_rounds.get(n, -1) < backed.round]:
+            self._shown_rounds.update(dict.fromkeys(unaware, backed.round))
+            self._context.send(unaware, self.get_certificate(backed))
 
     def _reject(self, proposal: Authentic[Proposal], error: RuleError) -> None:
         self._context.dropped["invalid block"] += 1
@@ -211,7 +241,8 @@ class Agreement:
         else:
             duration_s, missing = context.limits.get_vote_s(round), self.get_missing_votes(timer)
             awaited = [name for name in missing if self._peers.is_present(name)]
-        if not awaited and self._is_first_lap():
+        is_informed = timer != "precommit" or self.consensus.knows_every_lock()
+        if not awaited and is_informed and self._is_first_lap():
             return True
         if not self._has_run(timer, duration_s):
             return False

@@ -1,27 +1,33 @@
-"""Gathers approvals, transfers and evidence for a miner. They ride on status messages."""
+"""Gathers approvals, transfers and evidence for a miner, and tells when one leaves them out."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from ledger.blocks import Business
 from ledger.codec import Name
 from ledger.errors import RuleError, require
-from ledger.membership import get_members_after
-from ledger.records import Approval, Evidence, Signed, Transfer
-from ledger.signing import Authentic, authenticate
+from ledger.membership import get_approved_change, get_members_after
+from ledger.records import Approval, Evidence, Header, Signed, Transfer
+from ledger.signing import Authentic, authenticate, read
 from ledger.stake import check_evidence, check_transfer
 from node.core.context import Context
+from node.core.wire import Backlog
+
+_GRACE_BLOCKS = 2  # for a transaction to reach the miner, even if we alone were sent it
+_CHANGE = "change of members", ""
 
 
 class Docket:
-    """Holds at most one of each kind for each member."""
+    """The transactions that wait for a block: at most one of each kind for each member."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._approvals: dict[Name, Authentic[Approval]] = {}
+        self._approved: Sequence[Authentic[Approval]] = ()  # a quorum, for one change
         self._transfers: dict[Name, Authentic[Transfer]] = {}
-        self._evidence: dict[Name, Evidence] = {}
+        self._evidence: dict[Name, Evidence] = {}  # a queue, since a block takes only one
+        self._blocks_missed: Counter[tuple[str, Name]] = Counter()
+        self._punished_out_of_turn: set[Name] = set()  # since the queue's head got there
 
     @property
     def evidence(self) -> Evidence | None:
@@ -29,17 +35,27 @@ class Docket:
 
     def set_requests(self, member: Name, approval: Signed | None, transfer: Signed | None) -> None:
         """What a member now stands behind. Only its own link can say so."""
-        chain = self._context.chain
         self._approvals.pop(member, None)
         for signed in filter(None, (approval, transfer)):
             require(signed.signer == member, "a request relayed by another member")
         if approval:
-            self._approvals[member] = authenticate(chain, approval, Approval)
+            self._approvals[member] = authenticate(self._context.chain, approval, Approval)
+            for approvals in self.get_backers().values():
+                self._add_approved(approvals)
         if transfer:
-            authentic = authenticate(chain, transfer, Transfer)
-            with suppress(RuleError):  # it may be a block ahead of us, or behind
-                check_transfer(chain, member, authentic.record)
-                self._transfers[member] = authentic
+            self._add_transfer(transfer)
+
+    def add_backlog(self, backlog: Backlog) -> None:
+        chain, approvals = self._context.chain, backlog.approvals
+        count = max(len(approvals), len(backlog.transfers))
+        require(count <= chain.genesis.members_max, "too many transactions")
+        if approvals and read(approvals[0], Approval).epoch == chain.state.epoch:
+            self._add_approved([authenticate(chain, signed, Approval) for signed in approvals])
+        for transfer in backlog.transfers:
+            if transfer.signer not in self._transfers:
+                self._add_transfer(transfer)
+        if backlog.evidence:
+            self.add_evidence(backlog.evidence)
 
     def add_evidence(self, evidence: Evidence) -> None:
         sizes = len(evidence.first.body), len(evidence.second.body)
@@ -52,18 +68,26 @@ class Docket:
             self._evidence[evidence.first.signer] = evidence
             self._context.effects.warnings.append(f"{evidence.first.signer} has signed twice")
 
-    def on_commit(self, have_members_changed: bool) -> None:
-        if have_members_changed:  # keys may have too
-            self._approvals.clear()
-            self._transfers.clear()
+    def on_commit(self, header: Header) -> None:
+        if header.approvals:  # the members have changed, and keys may have too
+            self._approvals, self._approved, self._transfers = {}, (), {}
         self._transfers = {
             sender: transfer
             for sender, transfer in self._transfers.items()
             if self._is_sound(check_transfer, sender, transfer.record)
         }
+        first_in_line = self.evidence
+        if header.evidence:
+            offender = header.evidence.first.signer
+            self._punished_out_of_turn.add(offender)
+            if offender in self._evidence:  # it goes to the back of the queue
+                self._evidence[offender] = self._evidence.pop(offender)
         self._evidence = {
             n: e for n, e in self._evidence.items() if self._is_sound(check_evidence, e)
         }
+        if not self.evidence or self.evidence is not first_in_line:
+            self._punished_out_of_turn.clear()
+        self._blocks_missed = Counter({k: self._blocks_missed[k] + 1 for k in self._get_waiting()})
 
     def get_backers(self) -> dict[Approval, list[Authentic[Approval]]]:
         backers = defaultdict(list)
@@ -73,15 +97,52 @@ class Docket:
         return backers
 
     def get_ready(self) -> Business:
-        chain = self._context.chain
-        approved = [
-            approval
-            for change, approvals in self.get_backers().items()
-            if len(approvals) >= chain.quorum
-            and self._is_sound(get_members_after, chain.state.members, change)
-            for approval in approvals
-        ]
-        return Business(approved, [t for _, t in sorted(self._transfers.items())], self.evidence)
+        transfers = [transfer for _, transfer in sorted(self._transfers.items())]
+        return Business(self._approved, transfers, self.evidence)
+
+    def get_backlog(self) -> Backlog:
+        approvals, transfers, evidence = self.get_ready()
+        return Backlog(
+            tuple(approval.signed for approval in approvals),
+            tuple(transfer.signed for transfer in transfers),
+            evidence,
+        )
+
+    def get_omission(self, header: Header) -> str | None:
+        """The kind of an overdue transaction that the block leaves out, if there is one."""
+        included = {("transfer", transfer.signer) for transfer in header.transfers}
+        if header.approvals:
+            included.add(_CHANGE)
+        if header.evidence and self.evidence:
+            # Anyone else's offence may go first once. An accomplice could offend for ever.
+            offender, first_in_line = header.evidence.first.signer, self.evidence.first.signer
+            if offender == first_in_line or offender not in self._punished_out_of_turn:
+                included.add(("punishment", first_in_line))
+        overdue = (key for key, missed in self._blocks_missed.items() if missed >= _GRACE_BLOCKS)
+        return next((kind for kind, name in overdue if (kind, name) not in included), None)
+
+    def _get_waiting(self) -> Iterator[tuple[str, Name]]:
+        if self._approved:
+            yield _CHANGE
+        yield from (("transfer", sender) for sender in self._transfers)
+        if self.evidence:
+            yield "punishment", self.evidence.first.signer
+
+    def _add_approved(self, approvals: Sequence[Authentic[Approval]]) -> None:
+        """Once a quorum has approved a change, withdrawing does not undo it."""
+        if (
+            not self._approved
+            and self._is_sound(get_approved_change, approvals)
+            and self._is_sound(
+                get_members_after, self._context.chain.state.members, approvals[0].record
+            )
+        ):
+            self._approved = approvals
+
+    def _add_transfer(self, signed: Signed) -> None:
+        """One that does not hold is no fault of its bearer, who may be a block away from us."""
+        if self._is_sound(check_transfer, signed.signer, read(signed, Transfer)):
+            self._transfers[signed.signer] = authenticate(self._context.chain, signed, Transfer)
 
     def _is_sound(self, check: Callable[..., object], *arguments: object) -> bool:
         try:

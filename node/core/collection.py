@@ -37,6 +37,11 @@ class Collection:
         self._updates_due = math.inf
         self._updates_closed_at = math.inf
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether enough have delivered that it will close by itself."""
+        return self._updates_due < math.inf
+
     def add_update(self, update: Authentic[Update]) -> None:
         self.updates[update.signer] = update
         if self._updates_due == math.inf:

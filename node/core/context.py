@@ -7,15 +7,19 @@ from ledger.codec import Name
 from ledger.signing import Authentic, Kind, Signer
 from ledger.state import Chain
 from node.core.events import Effects
+from node.core.history import History
 from node.core.limits import Limits
 from node.core.wire import Gossip, Message
 
 
 class Context:
-    def __init__(self, signer: Signer, chain: Chain, limits: Limits, now: float) -> None:
+    def __init__(
+        self, signer: Signer, chain: Chain, history: History, limits: Limits, now: float
+    ) -> None:
         self.me = signer.name
         self.signer = signer
         self.chain = chain
+        self.history = history
         self.limits = limits
         self.now = now
         self.effects = Effects()
@@ -34,6 +38,9 @@ class Context:
         self.effects.wake_at = min(self.effects.wake_at, deadline)
         return False
 
+    def store_history(self) -> None:
+        self.effects.writes.history = self.history.to_stored(self.chain.members)
+
     def send(self, peers: Iterable[Name], message: Message) -> None:
         self.effects.sends.append((tuple(peer for peer in peers if peer != self.me), message))
 
@@ -41,5 +48,6 @@ class Context:
         """The only way a record leaves this node, so none is sent without being stored."""
         authentic = self.signer.sign(record)
         self.effects.writes.journal.append(authentic.signed)
+        self.history.on_signed(self.chain.next_height, authentic.digest)
         self.send(self.chain.members, Gossip(authentic.signed))
         return authentic

@@ -7,21 +7,24 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ledger.blocks import Business, Executed
+from ledger.blocks import Executed, check_quorum
 from ledger.codec import Name, decode
 from ledger.errors import require
 from ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
-from ledger.signing import Authentic, check_signature
+from ledger.signing import Authentic, authenticate, check_signature
 from ledger.validation import check_update, check_verdict
 from node.core.agreement import Agreement
+from node.core.business import Docket
 from node.core.collection import Collection, Past
 from node.core.context import Context
 from node.core.holdings import Gossiped, Holdings
 from node.core.limits import get_backoff_s
 from node.core.peers import Peers
 from node.core.roles import Validator, Worker
-from node.core.wire import GetUpdates
+from node.core.wire import Certificate, GetUpdates
 from node.core.witness import Witness
+
+_OUT_OF_TURN = "a proposal out of turn"
 
 
 class Height:
@@ -30,16 +33,18 @@ class Height:
         context: Context,
         peers: Peers,
         witness: Witness,
-        may_sign: bool,
+        docket: Docket,
         past: Past,
     ) -> None:
         self.began_at = context.now
         self.held = Holdings(context, witness)
         self.collection = Collection(context, peers, past.scoring_s)
         self.validator = Validator(context, self.collection, past)
-        self.agreement = Agreement(context, peers, self.collection, may_sign, self.held)
+        self.agreement = Agreement(context, peers, self.collection, docket, self.held)
         self._context = context
+        self._peers = peers
         self._witness = witness
+        self._docket = docket
         self._business_since = math.inf
 
     def restore(self, journal: Sequence[Signed]) -> None:
@@ -65,8 +70,20 @@ class Height:
             context.dropped["surplus"] += 1
             return
         self._add(authentic)
-        if isinstance(record, Proposal) and self.agreement.wanted:
-            context.send([peer], GetUpdates(tuple(sorted(self.agreement.wanted))))
+        if isinstance(record, Proposal):
+            self._fetch_updates(peer)
+
+    def on_certificate(self, peer: Name, certificate: Certificate) -> None:
+        chain = self._context.chain
+        proposal = authenticate(chain, certificate.proposal, Proposal)
+        require(proposal.signer == chain.get_proposer(proposal.record.round), _OUT_OF_TURN)
+        block = proposal.record.header.digest()
+        prevotes = check_quorum(chain, certificate.prevotes, "prevote", block)
+        self._witness.compare(proposal.signed, proposal.record)
+        for vote in prevotes:
+            self._witness.compare(vote.signed, vote.record)
+        self.agreement.add_certified(proposal, prevotes)
+        self._fetch_updates(peer)
 
     def work(self, worker: Worker) -> None:
         me, chain, collection = self._context.me, self._context.chain, self.collection
@@ -81,15 +98,30 @@ class Height:
             self._add(verdict)
             collection.advance()
 
-    def agree(self, business: Business) -> tuple[Commit, Executed] | None:
-        context, is_collected = self._context, self.collection.is_closed
-        if any(business):
-            # A change of members may be the very cure for stalled training, so it gets a block.
-            self._business_since = min(self._business_since, context.now)
-            wait_s = get_backoff_s(context.chain.state.idle_blocks)
-            wait_s += 0 if context.chain.is_finished else context.limits.patience_s
-            is_collected |= context.has_reached(self._business_since + wait_s)
-        return self.agreement.advance(is_collected, business)
+    def agree(self, may_sign: bool) -> tuple[Commit, Executed] | None:
+        self.agreement.consensus.is_voting = may_sign
+        return self.agreement.advance(self.collection.is_closed or self._is_idle_block_due())
+
+    def _is_idle_block_due(self) -> bool:
+        """Transactions and muted members need a block, even if training has ended or stalled.
+
+        Never once the clock runs on updates, or a liar could ask for block after block, and cut
+        short every wait that would excuse it.
+        """
+        context, chain = self._context, self._context.chain
+        if self.collection.is_under_way:
+            return False
+        if not any(self._docket.get_ready()) and not self._peers.is_block_asked_for():
+            return False
+        self._business_since = min(self._business_since, context.now)
+        backoff_s = get_backoff_s(chain.state.idle_blocks)
+        if chain.is_finished:
+            return context.has_reached(self.began_at + backoff_s)
+        return context.has_reached(self._business_since + backoff_s + context.limits.patience_s)
+
+    def _fetch_updates(self, peer: Name) -> None:
+        if self.agreement.wanted:
+            self._context.send([peer], GetUpdates(tuple(sorted(self.agreement.wanted))))
 
     def _is_needless(self, vote: Vote) -> bool:
         """A third of all votes come after their quorum, and signatures are slow to check."""
@@ -106,7 +138,7 @@ class Height:
                 check_verdict(chain, authentic)
                 return signer not in self.collection.verdicts
             case Proposal():
-                require(signer == chain.get_proposer(record.round), "a proposal out of turn")
+                require(signer == chain.get_proposer(record.round), _OUT_OF_TURN)
         return self.agreement.admits(signer, record)
 
     def _add(self, authentic: Authentic[Any]) -> None:

@@ -15,36 +15,59 @@ from ledger.genesis import Genesis
 from ledger.records import Commit, Header, Mark, Proposal, Signed, Vote
 from ledger.signing import Signer, read
 from ledger.state import Chain
+from node.core.amnesia import Amnesia
 from node.core.business import Docket
 from node.core.catchup import EarlyRecords, Puller
 from node.core.collection import Past
 from node.core.context import Context
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
+from node.core.forks import Archive, ForkFinder
 from node.core.height import Height
+from node.core.history import History
 from node.core.holdings import Gossiped
 from node.core.jobs import Trained
 from node.core.limits import Limits, get_backoff_s
 from node.core.outreach import Outreach
 from node.core.peers import Peers
 from node.core.roles import Worker
-from node.core.startup import Amnesia, StartGate
-from node.core.wire import Blocks, GetBlocks, GetUpdates, Gossip, Message, Status
+from node.core.startup import StartGate
+from node.core.wire import (
+    Blocks,
+    Certificate,
+    GetBlocks,
+    GetSeal,
+    GetUpdates,
+    Gossip,
+    Message,
+    Recall,
+    Recalled,
+    Seal,
+    Status,
+)
 from node.core.witness import Witness
 
 
 class Core:
     def __init__(
-        self, genesis: Genesis, signer: Signer, saved: Saved, limits: Limits, now: float
+        self,
+        genesis: Genesis,
+        signer: Signer,
+        saved: Saved,
+        archive: Archive,
+        limits: Limits,
+        now: float,
     ) -> None:
-        self.context = context = Context(signer, Chain(genesis, saved.state), limits, now)
+        chain, history = Chain(genesis, saved.state), History(signer.name, saved)
+        self.context = context = Context(signer, chain, history, limits, now)
         self.peers = Peers(context)
         self.gate = StartGate(context, self.peers)
         self.amnesia = Amnesia(context, saved.silent_through)
         self.docket = Docket(context)
         self._witness = Witness(context, self.docket)
         self.worker = Worker(context, saved.memory)
-        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, Past())
+        self.height = Height(context, self.peers, self._witness, self.docket, Past())
         self.height.restore(saved.journal)
+        self._fork_finder = ForkFinder(context, self.peers, archive)
         self.is_learner_ready = False
         self._puller = Puller(context, self.peers)
         self._early = EarlyRecords(context)
@@ -60,6 +83,8 @@ class Core:
             self._on_event(event)
         self._advance()
         effects, self.context.effects = self.context.effects, Effects()
+        get_receivers = self.amnesia.get_receivers
+        effects.sends = [(to, m) for peers, m in effects.sends if (to := get_receivers(peers, m))]
         return effects
 
     def _on_event(self, event: Event) -> None:
@@ -69,27 +94,32 @@ class Core:
                     self._on_message(peer, message)
             case LinkChanged(peer, is_up):
                 self.peers.on_link(peer, is_up)
+                self.amnesia.on_link(peer)
                 if is_up:
                     self._outreach.greet(peer)
+                    self.amnesia.ask(peer, self.height.held)
             case Trained():
                 self.worker.on_trained(event)
             case Mark():
                 self.height.validator.on_mark(event)
             case LearnerReady():
                 self.is_learner_ready = True
+                self.gate.on_learner_ready()
             case Orders():
                 self._outreach.orders, self.gate.wait_for_all = event, event.wait_for_all
                 self._outreach.sign_requests()
 
     def _on_message(self, peer: Name, message: Message) -> None:
-        entitled = self.chain.admitted if isinstance(message, GetBlocks) else self.chain.members
-        if peer not in entitled:
+        is_reading = isinstance(message, GetBlocks | GetSeal)
+        if peer not in (self.chain.admitted if is_reading else self.chain.members):
             self.context.dropped["not a member"] += peer not in self.chain.admitted
             return
         match message:
             case Gossip(signed):
-                require(len(signed.body) <= self.context.limits.record_bytes_max, "too large")
-                self._on_record(peer, signed, decode(signed.body, Gossiped))
+                self._on_record(peer, signed)
+            case Certificate(proposal):
+                if self._open(proposal).height == self.chain.next_height:
+                    self.height.on_certificate(peer, message)
             case Status():
                 self._on_status(peer, message)
             case GetUpdates(digests):
@@ -98,8 +128,27 @@ class Core:
                 self._outreach.serve_blocks(peer, after)
             case Blocks(commits):
                 self._on_blocks(peer, commits)
+            case Recall() if self._outreach.may_answer(peer):
+                self.context.send([peer], self.amnesia.answer(peer, message, self.height.held))
+            case Recalled():
+                self._on_recalled(peer, message)
+            case GetSeal(height) if self._outreach.may_answer(peer):
+                if seal := self._fork_finder.get_seal(height):
+                    self.context.send([peer], seal)
+            case Seal():
+                self._fork_finder.on_seal(peer, message)
 
-    def _on_record(self, peer: Name, signed: Signed, record: Gossiped) -> None:
+    def _open(self, signed: Signed) -> Gossiped:
+        require(len(signed.body) <= self.context.limits.record_bytes_max, "too large")
+        record: Gossiped = decode(signed.body, Gossiped)
+        return record
+
+    def _on_record(self, peer: Name, signed: Signed) -> None:
+        record = self._open(signed)
+        if signed.signer == self.context.me:
+            self.amnesia.on_own_record(peer, signed, record.height)
+        elif signed.signer == peer and isinstance(record, Vote):
+            self.context.history.on_vote(signed, record)
         if record.height == self.chain.next_height:
             self.height.on_record(peer, signed, record)
         elif record.height > self.chain.next_height:
@@ -112,11 +161,19 @@ class Core:
     def _on_status(self, peer: Name, status: Status) -> None:
         self.peers.on_status(peer, status)
         self.gate.on_status(status)
-        self.amnesia.on_status(peer, status)
+        self.amnesia.ask(peer, self.height.held)
+        self._fork_finder.on_status(peer, status)
         self._outreach.repair(peer, status)
-        if status.evidence:
-            self.docket.add_evidence(status.evidence)
         self.docket.set_requests(peer, status.approval, status.transfer)
+        self.docket.add_backlog(status.backlog)
+
+    def _on_recalled(self, peer: Name, answer: Recalled) -> None:
+        with self._counting_bad_input():  # an honest peer may recall the keys that ours replaced
+            for signed in answer.records:
+                require(signed.signer == self.context.me, "a record that we did not ask for")
+                self._on_record(peer, signed)
+        if self.amnesia.on_answer(peer, answer):
+            self._outreach.send_again(peer)
 
     def _on_blocks(self, peer: Name, commits: tuple[Commit, ...]) -> None:
         require(self._puller.accepts(peer) and commits, "blocks that we did not ask for")
@@ -132,7 +189,7 @@ class Core:
     def _advance(self) -> None:
         context = self.context
         while True:
-            self.amnesia.advance(self.worker)
+            self.amnesia.advance(self.worker, self.gate.is_open)
             self.peers.on_status(context.me, self._outreach.get_status())
             self.gate.advance()
             is_behind = len(self.peers.get_leads()) > self.chain.faulty_max
@@ -143,7 +200,7 @@ class Core:
                 self.height.collection.advance()
             if can_work:
                 self.height.validate()
-            decided = self.height.agree(self.docket.get_ready())
+            decided = self.height.agree(self.amnesia.may_sign)
             if decided is None:
                 break
             self._commit(decided[0], decided[1].chain)
@@ -168,12 +225,13 @@ class Core:
             )
 
         context.chain = chain
-        self.docket.on_commit(have_members_changed=chain.state.epoch != before.epoch)
+        context.store_history()
+        self.docket.on_commit(header)
         self._outreach.sign_requests()
         self._witness.on_commit()
         self._puller.on_commit()
         past = self.height.collection.get_past(header)
-        self.height = Height(context, self.peers, self._witness, self.amnesia.may_sign, past)
+        self.height = Height(context, self.peers, self._witness, self.docket, past)
         for peer, signed, record in self._early.take(chain.next_height):
             with self._counting_bad_input():
                 self.height.on_record(peer, signed, record)

@@ -41,17 +41,21 @@ class Outreach:
         self._core.docket.set_requests(context.me, self._approval, self._transfer)
 
     def get_status(self, asks_for_repair: bool = False) -> Status:
-        core = self._core
+        core, consensus = self._core, self._core.height.agreement.consensus
+        certified = consensus.get_block_to_repeat() if asks_for_repair else None
         return Status(
             height=core.chain.state.height,
             working=core.is_learner_ready and core.amnesia.may_sign,
             started=core.gate.is_open,
-            round=core.height.agreement.consensus.round if asks_for_repair else 0,
+            round=consensus.round if asks_for_repair else 0,
+            certified_round=certified.round if certified else None,
+            head=core.chain.state.head if asks_for_repair else None,
+            muted_through=core.amnesia.muted_through,
             holds=core.height.held.digests if asks_for_repair else None,
             trains=core.worker.can_train,
             approval=self._approval,
             transfer=self._transfer,
-            evidence=core.docket.evidence,
+            backlog=core.docket.get_backlog(),
             waiting=explain_wait(core) if asks_for_repair else _NOT_WAITING,
             address=self.orders.address,
         )
@@ -68,30 +72,36 @@ class Outreach:
         self._announced = status
 
     def greet(self, peer: Name) -> None:
+        self._context.send([peer], self.get_status(asks_for_repair=True))
+
+    def send_again(self, peer: Name) -> None:
         """Whatever we sent while the link was down is gone."""
-        context = self._context
-        context.send([peer], self.get_status(asks_for_repair=True))
-        if peer in context.chain.members:
-            self._reply(peer, self._core.height.held.get_signed_by(context.me))
+        self._reply(peer, self._core.height.held.get_signed_by(self._context.me))
 
     def repair(self, peer: Name, status: Status) -> None:
-        if status.holds is not None and status.height == self._context.chain.state.height:
-            self._reply(peer, self._core.height.held.get_lacking(status.round, status.holds))
+        if status.holds is None or status.height != self._context.chain.state.height:
+            return
+        height, theirs = self._core.height, status.certified_round
+        self._reply(peer, height.held.get_lacking(status.round, status.holds))
+        ours = height.agreement.consensus.get_block_to_repeat()
+        if ours and (theirs is None or theirs < ours.round) and self.may_answer(peer):
+            self._context.send([peer], height.agreement.get_certificate(ours))
 
     def serve_updates(self, peer: Name, digests: Iterable[Hash]) -> None:
         self._reply(peer, self._core.height.held.select(digests))
 
     def serve_blocks(self, peer: Name, after: int) -> None:
-        if self._charge(peer, max(BATCH_BYTES, self._context.limits.block_bytes_usual)):
+        if self.may_answer(peer, max(BATCH_BYTES, self._context.limits.block_bytes_usual)):
             self._context.effects.block_requests.append((peer, after))
 
-    def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
-        if self._charge(peer, _REPLY_BYTES_MIN):
-            for signed in records:
-                self._core.peers[peer].replies.charge(len(signed.body))
-                self._context.send([peer], Gossip(signed))
-
-    def _charge(self, peer: Name, reply_bytes: int) -> bool:
+    def may_answer(self, peer: Name, reply_bytes: int = _REPLY_BYTES_MIN) -> bool:
+        """Charges the answer to the peer's budget."""
         is_within_budget = self._core.peers[peer].replies.spend(self._context.now, reply_bytes)
         self._context.dropped["too many requests"] += not is_within_budget
         return is_within_budget
+
+    def _reply(self, peer: Name, records: Iterable[Signed]) -> None:
+        if self.may_answer(peer):
+            for signed in records:
+                self._core.peers[peer].replies.charge(len(signed.body))
+                self._context.send([peer], Gossip(signed))

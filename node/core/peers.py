@@ -36,6 +36,7 @@ class Peers:
     """Includes this node itself, so that callers treat all members alike."""
 
     def __init__(self, context: Context) -> None:
+        self.forks: dict[Name, int] = {}  # the first height at which each holds another block
         self._context = context
         self._peers: dict[Name, Peer] = defaultdict(Peer)
         self._excuses: dict[tuple[Name, Duty], _Excuse] = defaultdict(_Excuse)
@@ -67,6 +68,21 @@ class Peers:
             and status.working
             and status.height >= self._context.chain.state.height - LAG_BLOCKS_MAX
             and self.is_present(name)
+            and name not in self.forks
+        )
+
+    def is_muted(self, name: Name) -> bool:
+        status = self[name].status
+        return status is not None and status.muted_through != 0 and self.is_present(name)
+
+    def is_block_asked_for(self) -> bool:
+        """Whether a muted member waits for the chain to pass its next height."""
+        chain = self._context.chain
+        return any(
+            peer.status
+            and (peer.status.muted_through or 0) >= chain.next_height
+            and name in chain.members
+            for name, peer in self._peers.items()
         )
 
     def has_spent_budget(self, name: Name) -> bool:
@@ -105,5 +121,6 @@ class Peers:
             if peer.status
             and peer.status.height > height
             and name in chain.members
+            and name not in self.forks
             and self.is_present(name)
         }

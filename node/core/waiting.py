@@ -20,23 +20,40 @@ def explain_wait(core: "Core") -> Waiting:
     leads = sorted(core.peers.get_leads().values(), reverse=True)
     lead = leads[chain.faulty_max] if len(leads) > chain.faulty_max else 0
     absent = tuple(name for name in chain.members if not core.peers.is_present(name))
+    forks = {name: height for name, height in core.peers.forks.items() if name in chain.members}
+    if len(chain.members) - len(forks) < chain.quorum:
+        return Waiting(f"in vain, as the chain forked at height {min(forks.values())}", (*forks,))
     if context.me in chain.admitted and not chain.admitted[context.me].is_voter:
         return _get_hearsay(core, absent)
     if not context.is_member:
         return Waiting("to be admitted as a member")
     if lead > LAG_BLOCKS_MAX:
         return Waiting(f"to catch up on {lead} blocks")
+    if muted := _get_muted_for_good(core):
+        return Waiting(TOO_MANY_MUTED, muted)
+    if core.amnesia.muted_through != 0:
+        return Waiting("for the others to pass every height it may have signed at", absent)
     if chain.is_finished:
         return Waiting()
-    if not core.amnesia.may_sign:
-        return Waiting("for the others to pass every height it may have signed at", absent)
     if not core.gate.is_open:
         return Waiting("for all members to start", tuple(core.gate.get_missing()))
     if len(chain.members) - len(absent) < chain.quorum:
         return Waiting(f"for a quorum of {chain.quorum}", absent)
+    if not core.amnesia.remembers:
+        return Waiting("to hear what its peers saw it sign", tuple(core.amnesia.get_unanswered()))
     if context.now < core.height.began_at + _NOTICEABLE_S:
         return Waiting()
     return _explain_phase(core)
+
+
+def _get_muted_for_good(core: "Core") -> tuple[str, ...]:
+    """The muted, if the rest are too few for a quorum and nobody has any blocks left to fetch."""
+    chain, peers = core.chain, core.peers
+    muted = tuple(name for name in chain.members if peers.is_muted(name))
+    if len(chain.members) - len(muted) >= chain.quorum or not core.gate.is_open:
+        return ()
+    statuses = (peers[name].status for name in chain.members if peers.is_present(name))
+    return muted if all(s and s.height == chain.state.height for s in statuses) else ()
 
 
 def _get_hearsay(core: "Core", absent: tuple[str, ...]) -> Waiting:

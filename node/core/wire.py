@@ -7,7 +7,7 @@ from msgspec import Meta
 from ledger.codec import Count, Data, Hash, Name
 from ledger.records import Commit, Evidence, Signed
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 
 class Waiting(Data, frozen=True):
@@ -15,6 +15,14 @@ class Waiting(Data, frozen=True):
 
     reason: Annotated[str, Meta(max_length=100)] = ""
     names: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
+
+
+class Backlog(Data, frozen=True):
+    """Transactions that are ready for a block. Every member passes them on."""
+
+    approvals: tuple[Signed, ...] = ()  # a quorum, for one change of members
+    transfers: tuple[Signed, ...] = ()
+    evidence: Evidence | None = None
 
 
 class Status(Data, frozen=True, tag="status"):
@@ -25,10 +33,13 @@ class Status(Data, frozen=True, tag="status"):
     started: bool  # no longer waits for the others to start
     holds: tuple[Hash, ...] | None = None  # asks for this height's other records
     round: Count = 0  # of consensus; older votes are of no use
+    certified_round: Count | None = None  # of the latest block that it knows a quorum prevoted
+    head: Hash | None = None
+    muted_through: Count | None = 0  # 0 unless it is muted; None until it knows for how long
     trains: bool = True  # false once its privacy budget is spent
     approval: Signed | None = None
     transfer: Signed | None = None
-    evidence: Evidence | None = None
+    backlog: Backlog = Backlog()
     waiting: Waiting = Waiting()
     address: Annotated[str, Meta(max_length=300)] = ""
 
@@ -49,4 +60,47 @@ class Blocks(Data, frozen=True, tag="blocks"):
     commits: tuple[Commit, ...]
 
 
-Message = Status | Gossip | GetUpdates | GetBlocks | Blocks
+class Certificate(Data, frozen=True, tag="certificate"):
+    """A block and a quorum's prevotes for it, which count even where a liar sent us others."""
+
+    proposal: Signed
+    prevotes: tuple[Signed, ...]
+
+
+class Recall(Data, frozen=True, tag="recall"):
+    """Asks a peer what it has seen us sign, besides the records with these digests."""
+
+    asked_at: float  # by the asker's clock; the answer repeats it
+    holds: tuple[Hash, ...]
+
+
+class Recalled(Data, frozen=True, tag="recalled"):
+    asked_at: float
+    records: tuple[Signed, ...]  # the asker's own
+    height: Count | None  # None from a member that may have gone back in time itself
+
+
+class GetSeal(Data, frozen=True, tag="get-seal"):
+    height: Count
+
+
+class Seal(Data, frozen=True, tag="seal"):
+    """A committed block's header and precommits: enough to prove a fork."""
+
+    height: Count
+    header: Signed
+    precommits: tuple[Signed, ...]
+
+
+Message = (
+    Status
+    | Gossip
+    | Certificate
+    | GetUpdates
+    | GetBlocks
+    | Blocks
+    | Recall
+    | Recalled
+    | GetSeal
+    | Seal
+)

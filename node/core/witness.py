@@ -30,6 +30,8 @@ class Witness:
 
     def compare(self, signed: Signed, record: Proposal | Vote) -> None:
         earlier = self._seen.get(record.height, {}).get((signed.signer, get_slot(record)))
+        if signed.signer == self._context.me:
+            return  # after a snapshot we may hold two of ours, of which one was never sent
         if earlier and earlier.body != signed.body:
             self._docket.add_evidence(Evidence(earlier, signed))
         elif isinstance(record, Vote) and record.step == "prevote" and record.block:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ledger.codec import Name
-from ledger.records import Commit
+from ledger.records import Commit, Signed
 from ledger.signing import Signer
 from node.attacks.liars import Liar
 from node.core.events import Event, Orders, Saved, Writes
@@ -16,6 +16,12 @@ from node.core.machine import Core
 class Disk:
     saved: Saved
     commits: list[Commit] = field(default_factory=list)
+
+    def get_header(self, height: int) -> Signed:
+        return self.commits[height - 1].block.header
+
+    def get_precommits(self, height: int) -> tuple[Signed, ...]:
+        return self.commits[height - 1].precommits
 
     def write(self, writes: Writes) -> None:
         state, journal, memory, silent_through, history = self.saved

@@ -105,7 +105,7 @@ class World:
             self.checker.on_boot(process.name, process.height)
             saved = process.disk.saved
             process.core = process.make_core(
-                self.genesis, process.signer, saved, self._limits, self.now
+                self.genesis, process.signer, saved, process.disk, self._limits, self.now
             )
             process.wake_at = math.inf
             self._post(process, process.orders, 0)

@@ -19,12 +19,18 @@ def hear(consensus, voters, round, step, block):
     return drain(consensus)
 
 
+def end_round(consensus):
+    hear(consensus, "abc", consensus.round, "precommit", None)
+    consensus.on_timeout("precommit")
+    drain(consensus)
+
+
 def locked_on_x_in_round_1():
     consensus = Consensus("me", quorum=3, faulty_max=1)
     consensus.on_proposal(0, X)
     assert drain(consensus) == [Cast(0, "prevote", X)]
     assert hear(consensus, "ab", 0, "prevote", X) == [Cast(0, "precommit", X)]
-    hear(consensus, "abc", 0, "precommit", None)
+    end_round(consensus)
     assert (consensus.round, consensus.get_lock()) == (1, Backed(0, X))
     return consensus
 
@@ -47,7 +53,7 @@ def test_line_23_a_lock_refuses_another_block():
 def test_line_29_a_later_quorum_overrides_a_lock():
     consensus = locked_on_x_in_round_1()
     hear(consensus, "abc", 1, "prevote", Y)
-    hear(consensus, "abc", 1, "precommit", None)
+    end_round(consensus)
     consensus.on_proposal(2, Y)
     assert drain(consensus) == [Cast(2, "prevote", Y)]
 
@@ -59,6 +65,25 @@ def test_line_34_split_prevotes_start_a_timer():
     assert consensus.get_timers() == ["prevote"]
     consensus.on_timeout("prevote")
     assert drain(consensus) == [Cast(0, "precommit", None)]
+
+
+def test_line_47_nil_precommits_end_a_round_at_once_only_if_nobody_can_be_locked():
+    consensus = Consensus("me", 3, 1)
+    consensus.on_proposal(0, X)
+    hear(consensus, "a", 0, "prevote", X)
+    hear(consensus, "b", 0, "prevote", None)
+    hear(consensus, "a", 0, "precommit", X)
+    consensus.on_timeout("prevote")
+    hear(consensus, "bc", 0, "precommit", None)
+    assert (consensus.round, consensus.get_timers()) == (0, ["precommit"])
+    assert not consensus.knows_every_lock()
+    hear(consensus, "c", 0, "prevote", X)
+    assert consensus.knows_every_lock()
+
+    consensus = Consensus("me", 3, 1)
+    hear(consensus, "abc", 0, "prevote", None)
+    hear(consensus, "abc", 0, "precommit", None)
+    assert consensus.round == 1
 
 
 def test_line_55_one_member_cannot_drag_us_to_a_later_round_but_two_can():

@@ -30,6 +30,7 @@ WORKERS = [f"worker-{index}" for index in range(7)]
 def test_a_restarted_node_does_not_sign_twice():
     world = running()
     drop(world, "proposal", receivers=["worker-0"])
+    drop(world, "certificate")
     drop(world, "precommit")
     assert world.run_until(lambda: get_stored_votes(world, "worker-0", "prevote"), 10)
     world.kill("worker-0")
