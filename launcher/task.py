@@ -1,13 +1,14 @@
 """The task as users state it. Each field is a command-line option and a key of the TOML file."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from launcher.conditions import get_conditions, get_further_conditions
 from launcher.errors import UserError
 from ledger.members import Role
 from node.attacks.kinds import KINDS, WORKER_KINDS, Attack
@@ -94,6 +95,14 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 _WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
 
+# What the task.toml of every release has, even passed on as variables. Later settings stay out.
+_SPELLED_OUT = {
+    *("data", "strategy", "rounds", "workers", "miners", "observe", "classes_per_worker", "alpha"),
+    *("network", "circuit", "layers", "freeze_circuit", "encoding", "antialias", "readout"),
+    *("density", "batch_size", "learning_rate", "local_epochs", "local_steps", "defence"),
+    *("blur", "delta", "seed"),
+}
+
 
 def get_flag(field: str) -> str:
     return "--" + field.replace("_", "-")
@@ -123,31 +132,51 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def resolve(given: Mapping[str, Any]) -> Task:
     """Fills in defaults, and refuses settings that would have no effect."""
+    return _resolve(given, asked=() if _is_spelled_out(given) else given)
+
+
+def override(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks changes to a run's task.toml now, while they can be told from its defaults."""
+    merged = {**base, **changes}
+    if _is_spelled_out(base):
+        _resolve(merged, asked=changes)
+    return merged
+
+
+def _is_spelled_out(settings: Mapping[str, Any]) -> bool:
+    """A run's task.toml lists every setting, even those that its task does not use."""
+    return settings.keys() >= _SPELLED_OUT
+
+
+def _resolve(given: Mapping[str, Any], asked: Collection[str]) -> Task:
     chosen = _PRESETS.get(given.get("preset") or "", {}) | {**given}
     defaults = STRATEGY_DEFAULTS.get(chosen.get("strategy", ""), {})
     defaults = defaults | (_PRIVATE_DEFAULTS if chosen.get("epsilon") else {})
     task, plain = _convert(defaults | chosen), _convert(defaults)
-    is_grad, is_named = task.strategy == "grad", task.data.lower() in NAMES
-    conditions = [
-        (not is_grad, "--strategy avg, inf or classical", ["local_epochs", "local_steps"]),
-        (is_grad, "--strategy grad", ["blur", "epsilon"]),
-        (task.strategy == "inf", "--strategy inf", ["density"]),
-        (task.strategy != "inf", "a strategy other than inf", ["network"]),
-        (task.strategy != "inf" or task.defence == "none", "a strategy that averages", ["defence"]),
-        (task.network == "circuit", "--network circuit", ["freeze_circuit"]),
-        (task.readout == "trained", "--readout trained", ["freeze_circuit"]),
-        (task.split in (None, "cycle"), "--split cycle", ["classes_per_worker"]),
-        (task.split == "dirichlet", "--split dirichlet", ["alpha"]),
-        (is_named, "a named data set", ["classes"]),
-        (not is_named, "a table as --data", ["label"]),
-    ]
-    for holds, need, fields in conditions:
-        for field in fields:
-            if not holds and getattr(task, field) != getattr(plain, field):
-                raise UserError(f"{get_flag(field)} goes with {need}; drop it, or use that")
+    changed = {field for field in chosen if getattr(task, field) != getattr(plain, field)}
+    # To leave off what is off by default asks for nothing.
+    asked = {field for field in asked if field in changed or getattr(task, field)}
+    for conditions, checked in (
+        (get_conditions(task), changed | asked),
+        (get_further_conditions(task, asked), asked),
+    ):
+        for holds, need, fields in conditions:
+            if not holds and (field := next((f for f in fields if f in checked), None)):
+                origin = "" if field in given else f", which --preset {task.preset} sets,"
+                raise UserError(
+                    f"{get_flag(field)}{origin} has no effect here: it goes with {need}; "
+                    "drop it, or use that"
+                )
     if task.strategy == "classical" and task.network == "circuit":
         raise UserError("--strategy classical trains no circuit; use --network cnn or small")
-    get_attacks(task)
+    for name, attack in get_attacks(task).items():
+        if "attack" in asked and attack.first_round >= task.rounds:
+            raise UserError(
+                f"--attack {attack.kind}:{name}@{attack.first_round} has no effect, as the task "
+                f"ends after {task.rounds} rounds; begin it sooner, or raise --rounds"
+            )
+    if "classes_per_worker" in asked and task.data.lower() not in NAMES:
+        return msgspec.structs.replace(task, split="cycle")
     return task
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec import inspect
 
-from launcher.task import STRATEGY_DEFAULTS, Task, get_flag, read_config
+from launcher.task import STRATEGY_DEFAULTS, Task, get_flag, override, read_config
 
 Command = Callable[..., Any]
 
@@ -34,8 +34,8 @@ def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def with_given(config: Path | None, **arguments: Any) -> Any:
             options = {field.name: arguments.pop(field.name) for field in fields}
-            given = read_config(config) if config else {}
-            given |= {name: value for name, value in options.items() if value not in (None, ())}
+            changes = {name: value for name, value in options.items() if value not in (None, ())}
+            given = override(read_config(config) if config else {}, changes)
             return command(given=given, **arguments)
 
         decorated: Command = with_given

@@ -15,7 +15,8 @@ NONE_HELD, ALL_HELD = np.zeros(8, bool), np.ones(8, bool)
 
 
 def build(**settings):
-    classifier = Blueprint(resolve({"layers": 2} | settings)).classifier
+    depth = {} if settings.get("strategy") == "classical" else {"layers": 2}
+    classifier = Blueprint(resolve(depth | settings)).classifier
     return classifier, classifier.initialise(0)
 
 
