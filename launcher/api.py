@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from launcher.errors import UserError
@@ -75,7 +74,7 @@ class OpenChain:
         return Prediction([self.classes[index] for index in chances.argmax(axis=1)], chances)
 
     def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
-        from qnn.data.files import check_arrays, read_file
+        from qnn.data.files import read_array, read_file
         from qnn.data.raw import Raw, conform
         from qnn.prediction import match_background
 
@@ -85,7 +84,7 @@ class OpenChain:
         if isinstance(samples, str | Path):
             raw = read_file(Path(samples), None, reference.shape[1:], columns, is_labelled=False)
         else:
-            raw = check_arrays("the array", np.asarray(samples), None)
+            raw = read_array(samples)
         raw = conform(raw, reference.shape[1:], columns)
         return (
             raw._replace(inputs=match_background(raw.inputs, reference))

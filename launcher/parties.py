@@ -12,7 +12,11 @@ from ledger.errors import RuleError
 from ledger.genesis import Genesis, check_genesis
 from ledger.keys import PublicKey
 from ledger.members import Role
+from node.files import read_toml
+from qnn.data.limits import read_whole
 from qnn.data.samples import Samples
+
+_CARD_BYTES_MAX = 4096  # a card takes about 250
 
 
 class Card(Data, frozen=True):
@@ -28,6 +32,18 @@ class Card(Data, frozen=True):
     @property
     def applicant(self) -> Applicant:
         return Applicant(self.name, self.role, self.signing_key, self.link_key)
+
+
+def load_card(path: Path) -> Card:
+    """A card comes from another party, and some TOML takes quadratic time and memory to parse."""
+    if path.stat().st_size > _CARD_BYTES_MAX:
+        raise UserError(
+            f"{path} is over {_CARD_BYTES_MAX:,} bytes, so it is no card; ask for it again"
+        )
+    try:
+        return read_toml(path, Card)
+    except RecursionError as error:
+        raise UserError(f"{path} nests too deeply to be a card; ask for it again") from error
 
 
 class _InvitationFile(Data, frozen=True):
@@ -52,7 +68,7 @@ class Invitation(NamedTuple):
 
 def load_invitation(path: Path) -> Invitation:
     try:
-        content: _InvitationFile = decode(path.read_bytes(), _InvitationFile)
+        content: _InvitationFile = decode(read_whole(path), _InvitationFile)
         check_genesis(content.genesis)
     except RuleError as error:
         raise UserError(f"{path} is not a sound invitation ({error}); ask for it again") from error

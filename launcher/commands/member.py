@@ -7,12 +7,12 @@ from launcher.blueprint import make_member
 from launcher.commands.options import FILE, PATH
 from launcher.errors import UserError
 from launcher.hosts import parse_addresses
-from launcher.parties import Card
+from launcher.parties import Card, load_card
 from ledger.membership import get_members_after
 from ledger.records import Approval, Transfer
 from ledger.stake import check_transfer
 from node.chains import StoredChain
-from node.files import read_toml, write_toml
+from node.files import write_toml
 from node.home import Home, find_homes
 from node.report import describe_change
 
@@ -32,7 +32,7 @@ def member() -> None:
 @click.option("--replacing", metavar="NAME", help="Remove this member in the same step.")
 def add(path: Path, card: Path, replacing: str | None) -> None:
     """Approve admitting the holder of CARD."""
-    _approve(path, read_toml(card, Card), replacing)
+    _approve(path, load_card(card), replacing)
 
 
 @member.command()

@@ -11,14 +11,14 @@ from launcher.commands.options import FILE, PATH, task_options
 from launcher.errors import UserError
 from launcher.folder import furnish
 from launcher.hosts import get_bind, parse_addresses
-from launcher.parties import Card, Invitation, load_invitation
+from launcher.parties import Card, Invitation, load_card, load_invitation
 from launcher.task import resolve
 from ledger.codec import Name
 from ledger.genesis import Genesis
 from ledger.keys import Identity
 from ledger.members import Role
 from node.assembly import get_spec
-from node.files import read_toml, write_toml
+from node.files import write_toml
 from node.home import Home, Settings, read_circuit
 from node.net.addresses import parse_peer_address
 from qnn.data.published import NAMES, load_published
@@ -71,7 +71,7 @@ def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     --data names data that all may see. It supplies the classes, and the small reference set on
     which validators check updates.
     """
-    members = [read_toml(path, Card) for path in cards]
+    members = [load_card(path) for path in cards]
     addresses = parse_addresses({member.name: member.address for member in members})
     blueprint = Blueprint(resolve(given))
     made = blueprint.make_genesis(member.applicant for member in members)

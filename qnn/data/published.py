@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import logging
 import os
 import urllib.request
@@ -26,7 +27,7 @@ FILES = (
     "t10k-images-idx3-ubyte.gz",
     "t10k-labels-idx1-ubyte.gz",
 )
-_DOWNLOAD_BYTES_MAX = 64 << 20
+_FILE_BYTES_MAX = 64 << 20  # packed or not; the largest unpacks to 45 MiB
 _DIGITS = tuple("0123456789")
 _GARMENTS = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),
@@ -99,7 +100,7 @@ def _fetch(path: Path, digest: str, base_url: str) -> Array:
     log.info("downloading %s", url)
     try:
         with urllib.request.urlopen(url, timeout=30) as response:
-            content = response.read(_DOWNLOAD_BYTES_MAX)
+            content = response.read(_FILE_BYTES_MAX)
     except (OSError, HTTPException) as error:
         raise LearningError(f"cannot download {url} ({error}); {cure}") from error
     array = _checked(content, digest, f"the download of {url} is damaged", cure)
@@ -112,7 +113,7 @@ def _fetch(path: Path, digest: str, base_url: str) -> Array:
 
 def _checked(compressed: bytes, digest: str, problem: str, cure: str) -> Array:
     try:
-        content = gzip.decompress(compressed)
+        content = gzip.GzipFile(fileobj=io.BytesIO(compressed)).read(_FILE_BYTES_MAX)
     except (OSError, EOFError, zlib.error) as error:
         raise LearningError(f"{problem} (truncated, or not gzip); {cure}") from error
     if hashlib.sha256(content).hexdigest() != digest:

@@ -10,11 +10,13 @@ import numpy as np
 from PIL import Image
 
 from qnn.arrays import Array
+from qnn.data.limits import MEMORY_BYTES_MAX
 from qnn.data.samples import Samples
 from qnn.errors import LearningError
 
 CLASSES_MAX = 1000
 _CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test
+_BLOCK_VALUES = 1 << 20  # converted at a time, so that no large temporary is made
 
 
 class Raw(NamedTuple):
@@ -27,7 +29,8 @@ class Raw(NamedTuple):
 
 def spell(name: object) -> str:
     """One spelling for names that look alike, or differ only as 1 differs from 1.0."""
-    text = unicodedata.normalize("NFKC", str(name.decode() if isinstance(name, bytes) else name))
+    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
+    text = unicodedata.normalize("NFKC", text)
     text = "".join(filter(str.isprintable, " ".join(text.split())))
     whole, _, fraction = text.partition(".")
     return whole if whole.lstrip("-").isdecimal() and not fraction.strip("0") else text
@@ -40,18 +43,20 @@ def fold(name: str) -> str:
 def find_classes(raw: Raw) -> tuple[str, ...]:
     labels = _get_labels(raw)
     spellings: dict[str, str] = {}
-    for label, _ in Counter(labels).most_common():
-        spellings.setdefault(fold(label), label)
+    counts: Counter[str] = Counter()
+    for label, count in Counter(labels).most_common():
+        spellings.setdefault(key := fold(label), label)
+        counts[key] += count
     if not 2 <= len(spellings) <= CLASSES_MAX:
         raise LearningError(
             f"{raw.path} has {len(spellings)} different labels, and a task takes 2 to "
             f"{CLASSES_MAX}; check that the labels are the right column (--label)"
         )
-    folded = [fold(label) for label in labels]
-    for key, count in Counter(folded).items():
+    for key, count in counts.items():
         if count < _CLASS_SAMPLES_MIN:
+            row = labels.index(spellings[key])
             raise LearningError(
-                f"{raw.path}, {raw.locate(folded.index(key))}: class {spellings[key]!r} has only "
+                f"{raw.path}, {raw.locate(row)}: class {spellings[key]!r} has only "
                 f"{count} of the {_CLASS_SAMPLES_MIN} samples it needs; correct it or add more"
             )
     in_order = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else 99, key))
@@ -80,7 +85,7 @@ def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
             raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
         inputs = inputs[:, [position[fold(name)] for name in columns]]
     elif len(shape) == 2 and inputs.ndim == 3:
-        inputs = np.array([resize(Image.fromarray(image), shape) for image in inputs])
+        inputs = _resize_all(raw, shape)
     elif len(shape) == 2 and inputs.shape[1] == shape[0] * shape[1]:
         inputs = to_pixels(inputs.reshape(-1, *shape), raw.path)
     if inputs.shape[1:] != shape:
@@ -89,6 +94,16 @@ def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
             f"{raw.path} has {found} values a sample, and the task takes {expected}"
         )
     return raw._replace(inputs=inputs, columns=tuple(columns))
+
+
+def _resize_all(raw: Raw, shape: tuple[int, ...]) -> Array:
+    count_max = MEMORY_BYTES_MAX // (shape[0] * shape[1])
+    if len(raw.inputs) > count_max:
+        raise LearningError(
+            f"{raw.path} has {len(raw.inputs):,} images; give {count_max:,} or fewer"
+        )
+    resized = (resize(Image.fromarray(image), shape) for image in raw.inputs)
+    return np.fromiter(resized, np.dtype((np.uint8, shape)), len(raw.inputs))
 
 
 def resize(image: Image.Image, shape: tuple[int, ...]) -> Array:
@@ -100,7 +115,11 @@ def to_pixels(values: Array, path: Path | str) -> Array:
         return values
     if values.min() < 0 or values.max() > 255:
         raise LearningError(f"{path} has pixels outside 0 to 255; scale them to that, or to 0 to 1")
-    return np.asarray(np.round(values * (255.0 if values.max() <= 1 else 1.0)), np.uint8)
+    scale, pixels = 255.0 if values.max() <= 1 else 1.0, np.empty(values.shape, np.uint8)
+    step = max(1, _BLOCK_VALUES // values[0].size)
+    for start in range(0, len(values), step):
+        pixels[start : start + step] = np.round(values[start : start + step] * scale)
+    return pixels
 
 
 def _get_labels(raw: Raw) -> Sequence[str]:

@@ -2,14 +2,14 @@ import hashlib
 import math
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
-from zipfile import BadZipFile
 
 import numpy as np
 
 from qnn.arrays import Array
-from qnn.errors import LearningError
+from qnn.data.npy import Npz, explain_damage
 
 _GLANCE_MAX = 2000
+_DIGEST_BLOCKS = 16  # so that no whole copy is made
 
 
 class Samples(NamedTuple):
@@ -25,7 +25,8 @@ class Samples(NamedTuple):
 
     def digest(self) -> bytes:
         hasher = hashlib.sha256(repr(self.inputs.shape).encode())
-        hasher.update(np.ascontiguousarray(self.inputs, "<f4").data)
+        for block in np.array_split(self.inputs, _DIGEST_BLOCKS):
+            hasher.update(np.ascontiguousarray(block, "<f4").data)
         hasher.update(self.labels.astype("<i4").tobytes())
         return hasher.digest()
 
@@ -39,11 +40,13 @@ class Samples(NamedTuple):
 
     @classmethod
     def parse(cls, file: BinaryIO, origin: Path) -> Self:
-        try:
-            with np.load(file) as arrays:
-                return cls(arrays["inputs"], arrays["labels"])
-        except (ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise LearningError(f"{origin} is damaged ({error}); restore it from a copy") from error
+        with explain_damage(origin, "restore it from a copy"):
+            archive = Npz(file, origin)
+            inputs, labels = archive.read("inputs"), archive.read("labels")
+            is_numeric = inputs.dtype.kind in "biuf" and labels.dtype.kind in "iu"
+            if not is_numeric or inputs.ndim < 2 or labels.shape != inputs.shape[:1]:
+                raise ValueError("it does not hold samples with one label each")
+        return cls(inputs, labels)
 
 
 class Dataset(NamedTuple):

@@ -5,21 +5,25 @@ import io
 import itertools
 import math
 import re
+import reprlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from qnn.arrays import Array
+from qnn.data.limits import SAMPLES_MAX, read_whole
 from qnn.data.raw import Raw, fold, spell
 from qnn.errors import LearningError
 
 _SEPARATORS = ",;\t|"
 _LABEL_NAMES = ("label", "class", "target")
 _ROWS_TO_GUESS_FROM = 200
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_CHARACTERS_TO_GUESS_FROM = 1 << 20
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MISSING = ("", "na", "n/a", "nan", "null", "?")
 
@@ -33,14 +37,7 @@ def read_table(
     path: Path, label: str | None, features: Sequence[str] = (), is_labelled: bool = True
 ) -> Raw:
     """`features`, if the task already has some, picks the columns to read."""
-    try:
-        text = path.read_text("utf-8-sig")
-        separator = max(_SEPARATORS, key=lambda separator: _rate(text, separator))
-        rows = list(_split(text, separator))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise LearningError(
-            f"{path} is not a table in UTF-8 ({error}); save it as CSV UTF-8"
-        ) from error
+    rows = _read_rows(path)
     names, rows = _find_header(path, rows)
     titles = names or [str(number + 1) for number in range(len(rows[0].cells))]
     label_index = _find_label(path, titles, rows, label, is_labelled)
@@ -63,17 +60,46 @@ def read_table(
     return Raw(path, inputs, labels, columns, lambda index: f"line {lines[index]}")
 
 
-def _split(text: str, separator: str) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]):
-            yield _Row(reader.line_num, stripped)
+def _read_rows(path: Path) -> list[_Row]:
+    content = read_whole(path)
+    try:
+        start = _decode(content).read(_CHARACTERS_TO_GUESS_FROM)
+        separator = max(_SEPARATORS, key=lambda separator: _rate(start, separator))
+        rows = list(itertools.islice(_split(_decode(content), separator), SAMPLES_MAX + 1))
+    except UnicodeDecodeError as error:
+        raise LearningError(
+            f"{path} is not a table in UTF-8 ({error.reason}); save it as CSV UTF-8"
+        ) from error
+    except csv.Error as error:
+        raise LearningError(f"{path}, {error}; shorten the cell, or close its quote") from error
+    if len(rows) > SAMPLES_MAX:
+        raise LearningError(f"{path} has over {SAMPLES_MAX:,} rows; give each worker a part")
+    return rows
+
+
+def _decode(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    ended_at = 0
+    try:
+        for cells in reader:
+            ended_at = reader.line_num
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield _Row(ended_at, stripped)
+    except csv.Error as error:
+        raise csv.Error(f"line {ended_at + 1}: {error}") from error
 
 
 def _rate(text: str, separator: str) -> int:
     """The right separator leaves the most cells that are numbers."""
-    rows = itertools.islice(_split(text[: 1 << 20], separator), _ROWS_TO_GUESS_FROM)
-    return sum(bool(_NUMBER.fullmatch(cell)) for row in rows for cell in row.cells)
+    count = 0
+    with suppress(csv.Error):  # to a wrong separator, a wide row is one overlong cell
+        for row in itertools.islice(_split(io.StringIO(text), separator), _ROWS_TO_GUESS_FROM):
+            count += sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells)
+    return count
 
 
 def _get_width(row: _Row) -> int:
@@ -116,7 +142,8 @@ def _find_header(path: Path, rows: list[_Row]) -> tuple[list[str], list[_Row]]:
                 f"{path}, line {row.line}: {len(row.cells)} values where the table has {width} "
                 "columns; correct or remove that line"
             )
-    return names, [_Row(row.line, row.cells[:width]) for row in rows[first:]]
+        del row.cells[width:]
+    return names, rows[first:]
 
 
 def _is_header(row: _Row, below: list[_Row], has_fewer_numbers: bool) -> bool:
@@ -171,7 +198,7 @@ def _read_column(path: Path, rows: list[_Row], index: int, title: str) -> Array:
             problem = (
                 "the value is missing"
                 if fold(cell) in _MISSING
-                else f"{cell!r} is not a plain number"
+                else f"{reprlib.repr(cell)} is not a plain number"
             )
             raise LearningError(
                 f"{path}, line {row.line}, column {title!r}: {problem}; "

@@ -1,0 +1,62 @@
+"""NumPy's .npy and .npz files. `np.load` takes whatever memory a header asks for, so the header
+is judged first."""
+
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+from numpy.lib import format as npy
+
+from qnn.arrays import Array
+from qnn.data.limits import check_claim
+from qnn.errors import LearningError
+
+_HEADER_BYTES_MAX = 4096
+_DAMAGE = (
+    *(BadZipFile, zlib.error, EOFError, OSError, KeyError),
+    RuntimeError,  # an encrypted archive
+    *(ValueError, TypeError, OverflowError, SyntaxError, TokenError),  # a header is Python source
+)
+
+
+@contextmanager
+def explain_damage(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise LearningError(f"{path} is damaged ({error!s:.200}); {cure}") from error
+
+
+def read_npy(file: IO[bytes], path: Path, file_bytes: int) -> Array:
+    header = io.BytesIO(file.read(_HEADER_BYTES_MAX))
+    major, _ = npy.read_magic(header)
+    shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(
+        header
+    )
+    if min(shape, default=0) < 0:
+        raise ValueError("its shape is negative")
+    check_claim(path, shape, dtype.itemsize, file_bytes)
+    file.seek(0)
+    return npy.read_array(file)
+
+
+class Npz:
+    """An open .npz file, whose arrays are read only when asked for."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._path, self._file_bytes = path, file.seek(0, io.SEEK_END)
+        self._archive = ZipFile(file)
+        self.names = [name.removesuffix(".npy") for name in self._archive.namelist()]
+
+    def read(self, name: str) -> Array:
+        entry = self._archive.getinfo(f"{name}.npy")
+        # `zipfile` unpacks bzip2 and LZMA with no bound, however little is read.
+        if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+            raise ValueError("it is not compressed as NumPy does it")
+        with self._archive.open(entry) as file:
+            return read_npy(file, self._path, self._file_bytes)
