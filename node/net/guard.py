@@ -9,7 +9,7 @@ import socket
 import struct
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ledger.codec import Name
 from ledger.keys import PublicKey
+from node.net.crowd import pick_surplus
 
 _WATCH_EVERY_S = 0.05  # a fast link brings in tens of megabytes meanwhile
 _SOCKET_BUFFER_BYTES = 8 << 20
@@ -35,7 +36,8 @@ class Handle(NamedTuple):
 
 @dataclass
 class _Connection:
-    peer: Name | None = None
+    host: str
+    peer: Name | None = None  # known from its first message
     has_delivered: bool = False  # since the last look
     bytes_accounted: int = 0
 
@@ -59,7 +61,7 @@ class Guard:
 
     def on_open(self, handle: Handle) -> None:
         self.on_close(handle)
-        self._connections[handle] = _Connection()
+        self._connections[handle] = _Connection(_get_host(handle.descriptor))
 
     def on_close(self, handle: Handle) -> None:
         self._connections.pop(handle, None)
@@ -74,14 +76,15 @@ class Guard:
                 self._cut(handle)
 
     def cut_surplus(self) -> None:
-        counts: Counter[Name | None] = Counter()
-        for handle, connection in reversed(self._connections.copy().items()):
+        hosts: dict[Name | None, dict[Handle, str]] = defaultdict(dict)
+        for handle, connection in self._connections.copy().items():
             if handle.dialled is None:
-                counts[connection.peer] += 1
-                count_max = _CONNECTIONS_PER_PEER_MAX if connection.peer else _STRANGERS_MAX
-                if counts[connection.peer] > count_max:
-                    self._dropped["surplus connection"] += 1
-                    self._cut(handle)
+                # A member's oldest goes, wherever it comes from: the member may have moved.
+                hosts[connection.peer][handle] = "" if connection.peer else connection.host
+        for peer, held in hosts.items():
+            for handle in pick_surplus(held, _CONNECTIONS_PER_PEER_MAX if peer else _STRANGERS_MAX):
+                self._dropped["surplus connection"] += 1
+                self._cut(handle)
 
     def _watch(self) -> None:
         while not self._is_stopping.wait(_WATCH_EVERY_S):
@@ -97,6 +100,12 @@ class Guard:
         self.on_close(handle)
         with suppress(OSError), _borrow(handle.descriptor) as connection:
             connection.shutdown(socket.SHUT_RDWR)
+
+
+def _get_host(descriptor: int) -> str:
+    with suppress(OSError, IndexError), _borrow(descriptor) as connection:
+        return str(connection.getpeername()[0])
+    return ""
 
 
 def _get_bytes_received(descriptor: int) -> int:

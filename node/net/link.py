@@ -15,6 +15,7 @@ import zmq
 
 from ledger.keys import Identity, PublicKey
 from node.net.addresses import Address
+from node.net.frames import send_message
 from node.net.guard import Guard, Handle
 from node.net.watched import Watched
 
@@ -53,21 +54,21 @@ class Link:
         self._failures = 0
         self._due = -math.inf  # of the next attempt, or of giving up on this one
 
-    def send(self, frame: bytes) -> bool:
+    def send(self, message: bytes) -> bool:
         """Returns False if the queue is full. A link that is down queues nothing."""
         if self.state != "up":
             return True
-        if self._queued_bytes + len(frame) > self._queue_bytes_max:
+        if self._queued_bytes + len(message) > self._queue_bytes_max:
             return False
-        self.queue.append(frame)
-        self._queued_bytes += len(frame)
+        self.queue.append(message)
+        self._queued_bytes += len(message)
         self.flush()
         return True
 
     def flush(self) -> None:
         while self.watched and self.queue:
             try:
-                self.watched.socket.send(self.queue[0], zmq.NOBLOCK, copy=False)
+                send_message(self.watched.socket, self.queue[0], zmq.NOBLOCK)
             except zmq.Again:
                 return
             self._queued_bytes -= len(self.queue.popleft())

@@ -13,6 +13,7 @@ from ledger.keys import Identity, PublicKey
 from node.core.limits import Budget
 from node.errors import NodeError
 from node.net.addresses import Address
+from node.net.frames import FRAME_BYTES_MAX, finish_message
 from node.net.guard import Guard, Handle
 from node.net.watched import Socket, Watched
 
@@ -23,6 +24,7 @@ _SHUT_OUT_S = 10.0
 _MESSAGES_PER_READ_MAX = 256
 _BYTES_PER_READ_MAX = 8 << 20
 _BUFFERED_BYTES = 32 << 20  # for each peer
+_ENVELOPE_BYTES = 128  # room for what CURVE adds to a frame, or our prefix to a message
 
 
 class Listener:
@@ -36,6 +38,7 @@ class Listener:
         dropped: Counter[str],
     ) -> None:
         self.admitted: dict[PublicKey, Name] = {}
+        self._message_bytes_max = message_bytes_max + _ENVELOPE_BYTES
         self._guard = guard
         self._dropped = dropped
         self._budgets: dict[Name, Budget] = defaultdict(lambda: Budget(_MESSAGES_PER_S_MAX))
@@ -51,7 +54,7 @@ class Listener:
         socket.zap_domain = b"bqfl"
         socket.zap_enforce_domain = True  # with no doorman, admit nobody
         socket.handshake_ivl = 5000
-        socket.maxmsgsize = message_bytes_max + 128
+        socket.maxmsgsize = FRAME_BYTES_MAX + _ENVELOPE_BYTES
         socket.rcvhwm = max(2, _BUFFERED_BYTES // message_bytes_max)
         self._bind(bind)
 
@@ -82,14 +85,18 @@ class Listener:
                 frame = socket.recv(zmq.NOBLOCK, copy=False)
             except zmq.Again:
                 return
-            while frame.more and socket.rcvmore:
-                socket.recv()
+            message = finish_message(socket, frame, self._message_bytes_max)
             name = self.admitted.get(bytes.fromhex(str(frame.get("User-Id"))))
             if name is None:
                 self._dropped["not a member"] += 1
-            elif self._is_within_bounds(name, frame, now):
-                yield name, frame.bytes
-            size += len(frame)
+            else:
+                self._guard.on_message(Handle(int(frame.get(zmq.SRCFD))), name)
+                if message is None:
+                    self._dropped["many parts"] += 1
+                    self._shut_out(name, now)
+                elif self._is_within_budget(name, len(message), now):
+                    yield name, message
+            size += self._message_bytes_max if message is None else len(message)
             if size > _BYTES_PER_READ_MAX:
                 return
 
@@ -97,16 +104,18 @@ class Listener:
         self.watched.close()
         self.doorman.close(linger=0)
 
-    def _is_within_bounds(self, name: Name, frame: zmq.Frame, now: float) -> bool:
-        self._guard.on_message(Handle(int(frame.get(zmq.SRCFD))), name)
-        cost = 1 + len(frame) / _BYTES_PER_MESSAGE
-        if not frame.more and self._budgets[name].spend(now, cost):
+    def _is_within_budget(self, name: Name, size: int, now: float) -> bool:
+        cost = 1 + size / _BYTES_PER_MESSAGE
+        if self._budgets[name].spend(now, cost):
             return True
-        self._dropped["many parts" if frame.more else "flood"] += 1
-        if frame.more or not self._excesses[name].spend(now, cost):
-            self._shut_out_until[name] = now + _SHUT_OUT_S
-            self._guard.cut_peer(name)
+        self._dropped["flood"] += 1
+        if not self._excesses[name].spend(now, cost):
+            self._shut_out(name, now)
         return False
+
+    def _shut_out(self, name: Name, now: float) -> None:
+        self._shut_out_until[name] = now + _SHUT_OUT_S
+        self._guard.cut_peer(name)
 
     def _bind(self, address: Address) -> None:
         found = [address] if address.is_wildcard else address.resolve()

@@ -16,6 +16,7 @@ from node.core.events import Event, LinkChanged, Received
 from node.core.wire import PROTOCOL_VERSION, Message, Status
 from node.errors import NodeError
 from node.net.addresses import Address, parse_peer_address
+from node.net.crowd import raise_descriptor_limit
 from node.net.guard import Guard
 from node.net.link import Link
 from node.net.listener import Listener
@@ -26,7 +27,7 @@ _LOOKUP_THREADS_MAX = 64
 
 
 def get_prefix(genesis_hash: Hash, version: int = PROTOCOL_VERSION) -> bytes:
-    """Starts every frame, in every version of the protocol."""
+    """Starts every message, in every version of the protocol."""
     return bytes([version]) + genesis_hash
 
 
@@ -34,6 +35,7 @@ class Transport:
     def __init__(
         self, identity: Identity, bind: Address, genesis_hash: Hash, message_bytes_max: int
     ) -> None:
+        raise_descriptor_limit()
         self.dropped: Counter[str] = Counter()
         self.sent_bytes = 0
         self.cut_off: frozenset[Name] = frozenset()  # peers whose messages are lost on purpose

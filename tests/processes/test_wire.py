@@ -15,6 +15,7 @@ from ledger.state import Chain
 from node.core.limits import Limits
 from node.core.wire import Blocks, Gossip, Status
 from node.net.addresses import Address
+from node.net.frames import FRAME_BYTES_MAX
 from node.net.transport import Transport, get_prefix
 from node.sim.toy import get_identity
 from node.store import Store
@@ -118,7 +119,7 @@ def test_bad_messages_are_counted_by_cause(intruder):
 def test_an_oversized_frame_closes_the_connection(intruder):
     wait_until(lambda: intruder.count("closed connection"))  # worker-2's own
     before = intruder.count("closed connection")
-    size = Limits(intruder.genesis).message_bytes_max + 1000
+    size = FRAME_BYTES_MAX + 1000
     intruder.connect().send(get_prefix(intruder.genesis.hash) + bytes(size))
     wait_until(lambda: intruder.count("closed connection") > before)
     assert not intruder.count("malformed")
@@ -131,7 +132,7 @@ def test_a_message_of_several_parts_is_dropped(intruder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the guard reads Linux's TCP counters")
 def test_a_message_of_400_megabytes_in_small_parts_is_cut_off(intruder):
-    intruder.connect().send_multipart([bytes(1 << 20)] * 400, copy=False)
+    intruder.connect().send_multipart([bytes(FRAME_BYTES_MAX)] * 6400, copy=False)
     wait_until(lambda: intruder.count("endless message"))
 
 
