@@ -20,6 +20,7 @@ from node.explorer import describe_block, describe_genesis, summarise_block
 from node.observer import schemas
 from node.observer.follower import Follower
 from node.observer.inputs import read_samples
+from node.observer.intake import BODY_BYTES_MAX, Intake
 from node.observer.metrics import Metrics
 from node.observer.views import describe_chain, describe_circuit
 from qnn.errors import LearningError
@@ -33,7 +34,7 @@ _BLOCKS_MAX = 200
 def make_app(follower: Follower) -> FastAPI:
     # The interactive pages that FastAPI offers would load scripts from the internet.
     app = FastAPI(title="BQFL observer", version=version("bqfl"), docs_url=None, redoc_url=None)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=schemas.BODY_BYTES_MAX)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=BODY_BYTES_MAX)
     metrics = Metrics(follower)
     _add_prediction(app, follower, metrics)
     _add_chain(app, follower)
@@ -44,7 +45,7 @@ def make_app(follower: Follower) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     def explain_bad_request(request: Request, error: RequestValidationError) -> Response:
-        """The default answer quotes the input back, which may be large, or hold a NaN."""
+        """The default answer quotes the input back, which may be large."""
         first = error.errors()[0]
         return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 422)
 
@@ -71,7 +72,7 @@ def make_app(follower: Follower) -> FastAPI:
 
 
 def _add_prediction(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
-    classifier = follower.classifier
+    classifier, intake = follower.classifier, Intake()
 
     def answer(samples: list[Any], is_drawing: bool) -> tuple[dict[str, Any], list[Any]]:
         tip = follower.tip  # once, so that the hash is of the model that answers
@@ -88,17 +89,23 @@ def _add_prediction(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
             "model_hash": tip.chain.model_hash.hex(),
         }, rankings
 
-    @app.post("/api/predict")
-    def predict(request: schemas.One) -> schemas.Ranking:
-        """Ranks the classes for one sample."""
-        model, (ranking,) = answer([request.input], request.drawing)
+    def answer_one(asked: schemas.One) -> schemas.Ranking:
+        model, (ranking,) = answer([asked.input], asked.drawing)
         return schemas.Ranking(**model, ranking=ranking)
 
-    @app.post("/api/predict/batch")
-    def predict_batch(request: schemas.Many) -> schemas.Rankings:
-        """Ranks the classes for each of many samples, all with the same model."""
-        model, rankings = answer(request.inputs, False)
+    def answer_many(asked: schemas.Many) -> schemas.Rankings:
+        model, rankings = answer(asked.inputs, False)
         return schemas.Rankings(**model, rankings=rankings)
+
+    @app.post("/api/predict", openapi_extra=schemas.describe_body(schemas.One))
+    async def predict(request: Request) -> schemas.Ranking:
+        """Ranks the classes for one sample."""
+        return await intake.serve(request, schemas.One, answer_one)
+
+    @app.post("/api/predict/batch", openapi_extra=schemas.describe_body(schemas.Many))
+    async def predict_batch(request: Request) -> schemas.Rankings:
+        """Ranks the classes for each of many samples, all with the same model."""
+        return await intake.serve(request, schemas.Many, answer_many)
 
 
 def _add_chain(app: FastAPI, follower: Follower) -> None:

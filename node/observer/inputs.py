@@ -1,18 +1,20 @@
 """Checks the samples in a request, and gives them the model's shape."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 
+from node.observer.schemas import Sample
 from qnn.arrays import Array
+from qnn.data.limits import SIDE_PIXELS_MAX
 from qnn.data.raw import fold, resize, to_pixels
 from qnn.errors import LearningError
 from qnn.prediction import frame_drawing, match_background
 
+_NOT_FINITE = "give a list of finite numbers"
+
 
 def read_samples(
-    samples: list[Any], reference: Array, columns: tuple[str, ...], is_drawing: bool
+    samples: list[Sample], reference: Array, columns: tuple[str, ...], is_drawing: bool
 ) -> Array:
     shape, read = reference.shape[1:], []
     for index, sample in enumerate(samples):
@@ -26,18 +28,20 @@ def read_samples(
     return match_background(np.array(read), reference) if len(shape) == 2 else np.array(read)
 
 
-def _to_array(sample: Any, columns: tuple[str, ...]) -> Array:
+def _to_array(sample: Sample, columns: tuple[str, ...]) -> Array:
     if isinstance(sample, dict):
         named = {fold(name): value for name, value in sample.items()}
         if missing := [name for name in columns if fold(name) not in named]:
             raise LearningError(f"the column {missing[0]!r} is missing")
         sample = [named[fold(name)] for name in columns]
     try:
-        values = np.array(sample)
+        values = np.array(sample, float)
     except ValueError as error:
-        raise LearningError("its rows differ in length, or nest too deeply") from error
-    if values.dtype.kind not in "iuf" or not values.size or not (np.abs(values) < 1e30).all():
-        raise LearningError("give a list of finite numbers")
+        raise LearningError("its rows differ in length") from error
+    except OverflowError as error:
+        raise LearningError(_NOT_FINITE) from error
+    if not values.size or not -1e30 < values.min() <= values.max() < 1e30:
+        raise LearningError(_NOT_FINITE)
     return values
 
 
@@ -52,5 +56,7 @@ def _to_image(values: Array, shape: tuple[int, ...], is_drawing: bool) -> Array:
         values = values.reshape(shape)
     if values.ndim != 2:
         raise LearningError(f"give rows of pixels, or {shape[0] * shape[1]} pixels in one list")
+    if max(values.shape) > SIDE_PIXELS_MAX:
+        raise LearningError(f"give an image of at most {SIDE_PIXELS_MAX:,} pixels to a side")
     pixels = to_pixels(values, "it")
     return frame_drawing(pixels, shape) if is_drawing else resize(Image.fromarray(pixels), shape)

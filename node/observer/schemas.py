@@ -2,29 +2,33 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+import msgspec
+from msgspec import Meta
+from pydantic import BaseModel, Field
 
 BATCH_SAMPLES_MAX = 1024
-BODY_BYTES_MAX = 16 << 20
 
-Number = Annotated[float, Field(strict=True, gt=-1e30, lt=1e30)]
-Sample = Annotated[
-    list[Any] | dict[str, Number],
-    Field(description="Rows of pixels from 0 to 255; or a table's row, as a list or by name."),
-]
+Number = int | float  # small integers, such as pixels, take no memory of their own
+Sample = list[Number | list[Number]] | dict[str, Number]
 
-
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+_SAMPLE = "Rows of pixels from 0 to 255; or a table's row, as a list or by name."
+_DRAWING = "Scale and centre the ink first, as MNIST does."
 
 
-class One(_Request):
-    input: Sample
-    drawing: bool = Field(False, description="Scale and centre the ink first, as MNIST does.")
+class One(msgspec.Struct, forbid_unknown_fields=True):
+    input: Annotated[Sample, Meta(description=_SAMPLE)]
+    drawing: Annotated[bool, Meta(description=_DRAWING)] = False
 
 
-class Many(_Request):
-    inputs: list[Sample] = Field(min_length=1, max_length=BATCH_SAMPLES_MAX)
+class Many(msgspec.Struct, forbid_unknown_fields=True):
+    inputs: Annotated[list[Sample], Meta(min_length=1, max_length=BATCH_SAMPLES_MAX)]
+
+
+def describe_body(kind: type) -> dict[str, Any]:
+    """For OpenAPI, since FastAPI does not see the bodies that `Intake` reads."""
+    _, schemas = msgspec.json.schema_components([kind])
+    content = {"application/json": {"schema": schemas[kind.__name__]}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 class Rank(BaseModel):

@@ -23,10 +23,10 @@ def serve(home: Home, run_in_background: Callable[[str, Callable[[], None]], Non
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def run() -> None:
-        import uvicorn
         from starlette.middleware.trustedhost import TrustedHostMiddleware
 
         from node.observer.app import make_app
+        from node.observer.connections import make_server
         from node.observer.follower import Follower
 
         follower = Follower(home)
@@ -36,7 +36,7 @@ def serve(home: Home, run_in_background: Callable[[str, Callable[[], None]], Non
             # Or any web page could read this one, by pointing a name of its own at our address.
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
         log.info("serving the page and the API at %s", get_url(address))
-        uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False)).run([listener])
+        make_server(app).run([listener])
 
     run_in_background("http", run)
 

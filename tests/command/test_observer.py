@@ -2,10 +2,14 @@
 
 import json
 import shutil
+import socket
+import sys
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -14,6 +18,7 @@ from launcher.hosts import on_loopback
 from ledger.codec import sha256
 from node.chains import StoredChain
 from node.home import find_homes
+from node.net.crowd import raise_descriptor_limit
 from qnn.data.samples import Samples
 from tests.support.clusters import (
     assert_chains_agree,
@@ -83,14 +88,19 @@ def test_the_chain_its_events_and_its_metrics(observed):
         ("/api/predict", "{", 422, "JSON"),
         ("/api/predict", '{"input": [1, 2, 3]}', 422, "784 pixels"),
         ("/api/predict", '{"input": [[NaN]]}', 422, "finite"),
+        ("/api/predict", json.dumps({"input": [[10**400]]}), 422, "finite"),
+        ("/api/predict", json.dumps({"input": ["x" * 6000] + [1] * 6000}), 422, "$.input[0]"),
+        ("/api/predict", json.dumps({"input": [[]] * 300_000}), 422, "262,144 lists"),
+        ("/api/predict", json.dumps({"input": [[0] * 70_000]}), 422, "65,535 pixels"),
+        ("/api/predict", b'{"input": {"\xff": 1}}', 422, "JSON"),
         ("/api/predict", '{"input": [[1], [2, 3]]}', 422, "differ in length"),
         ("/api/predict", '{"input": [["1"]]}', 422, "numbers"),
         ("/api/predict", '{"input": [[300]]}', 422, "0 to 255"),
-        ("/api/predict", '{"input": ' + "[" * 100_000, 400, "body"),
-        ("/api/predict/batch", json.dumps({"inputs": [[[0]]] * 1025}), 422, "at most 1024"),
+        ("/api/predict", '{"input": ' + "[" * 100_000, 422, "$.input[0][0]"),
+        ("/api/predict/batch", json.dumps({"inputs": [[[0]]] * 1025}), 422, "<= 1024"),
         ("/api/predict", " " * (17 << 20), 413, ""),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_bad_requests(observed, path, body, code, complaint):
     response = observed.http.post(path, content=body, headers={"content-type": "application/json"})
@@ -100,6 +110,23 @@ def test_bad_requests(observed, path, body, code, complaint):
 def test_other_refusals(observed):
     assert observed.http.get("/api/blocks/999999999").status_code == 404
     assert observed.http.get("/health", headers={"host": "elsewhere.example"}).status_code == 400
+    assert observed.http.post("/api/predict", content='{"input": [[1]]}').status_code == 415
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
+def test_idle_connections_stop_neither_visitors_nor_the_node(observed):
+    process = psutil.Process(observed.cluster.processes["observer"].pid)
+    process.rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+    raise_descriptor_limit()
+    url = observed.http.base_url
+    with ExitStack() as stack:
+        for _ in range(1050):
+            stack.enter_context(socket.create_connection((url.host, url.port), timeout=120))
+        visitor = stack.enter_context(httpx.Client(base_url=url, timeout=120, trust_env=False))
+        assert visitor.post("/api/predict", json={"input": [[1]]}).status_code == 200
+        height = visitor.get("/health").json()["height"]
+        wait_until(lambda: visitor.get("/health").json()["height"] > height)
+        assert process.num_fds() < 400
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
