@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 IS_SAFE = sys.platform == "linux"  # the libraries of macOS may crash in a fork
 
 _REAP_EVERY_S = 0.01
+_OUT_OF_MEMORY = "setting up was cut short, perhaps for lack of memory; start again"
 
 
 class Fork:
@@ -73,6 +74,10 @@ def call_in_fork(function: Callable[[], Result]) -> Result:
             outcome = function()
         except (*ERRORS, OSError) as error:
             outcome = error
+        except MemoryError:
+            outcome = UserError(_OUT_OF_MEMORY)
+        except Exception:  # a bug of ours, whose traceback would not survive pickling
+            outcome = RuntimeError(f"setting up failed:\n{traceback.format_exc()}")
         sys.stdout.flush()
         with os.fdopen(writer, "wb") as pipe:
             pickle.dump(outcome, pipe)
@@ -84,13 +89,20 @@ def call_in_fork(function: Callable[[], Result]) -> Result:
             content = pipe.read()
         finally:
             child.send_signal(signal.SIGKILL)
-            child.wait()
+            code = child.wait()
     if not content:
-        raise UserError("setting up was cut short, perhaps for lack of memory; start again")
+        raise UserError(_describe_ending(code))
     outcome: Result | Exception = pickle.loads(content)
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _describe_ending(code: int) -> str:
+    if code == -signal.SIGKILL:  # which is what the kernel sends when memory runs out
+        return _OUT_OF_MEMORY
+    cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+    return f"setting up was cut short ({cause}); start again"
 
 
 def _do_and_exit(work: Callable[[], object]) -> NoReturn:

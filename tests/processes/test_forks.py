@@ -21,7 +21,10 @@ def get_command(expression):
     [
         ("lambda: ('x' * 10**6, 'large')", "large"),
         ("lambda: open('missing')", "No such file or directory: 'missing'"),
-        ("lambda: os.kill(os.getpid(), 9)", "cut short"),
+        ("lambda: os.kill(os.getpid(), 9)", "lack of memory"),
+        ("lambda: bytearray(2**60)", "lack of memory"),
+        ("lambda: os.kill(os.getpid(), 15)", "cut short (Terminated)"),
+        ("lambda: os._exit(3)", "cut short (exit status 3)"),
         ("lambda: 1 / 0", "ZeroDivisionError"),
     ],
 )
@@ -29,6 +32,7 @@ def test_what_happens_in_a_fork_comes_back(expression, words):
     result = subprocess.run(get_command(expression), capture_output=True, text=True, cwd=ROOT)
     assert words in result.stdout + result.stderr
     assert (result.returncode == 0) == (words == "large")
+    assert ("lack of memory" in result.stderr) == (words == "lack of memory")
 
 
 def test_setting_up_ends_with_the_launcher():
