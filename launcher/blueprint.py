@@ -167,16 +167,15 @@ class Blueprint:
             raise UserError(
                 f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
             )
-        from qnn.tracing import trace, trace_shipped
+        from qnn.tracing import trace_file, trace_shipped
 
         if self.code is None:
             circuit = trace_shipped(circuits.SHIPPED[task.circuit], qubits, task.layers)
             return Quantum(circuit, task.readout, task.freeze_circuit)
-        function = circuits.load_function(self.code, self._function_name, task.circuit)
+        path = task.circuit.rpartition(":")[0]
+        circuit = trace_file(self.code, self._function_name, path, qubits, task.layers)
         source = Source(sha256(self.code), self._function_name, task.layers)
-        return Quantum(
-            trace(function, qubits, task.layers), task.readout, task.freeze_circuit, source
-        )
+        return Quantum(circuit, task.readout, task.freeze_circuit, source)
 
 
 def make_member(applicant: Applicant, first_member_count: int) -> Member:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from qnn.blame import USER_MODULE, blaming
 from qnn.errors import LearningError
 
-CircuitFunction = Callable[[Any, Iterator[Any], int, int], None]
+CircuitFunction = Callable[[Any, Iterator[Any], int, int], object]
 
 
 def paper(circuit: Any, angles: Iterator[Any], qubits: int, layers: int) -> None:
@@ -53,13 +54,11 @@ def brickwork(circuit: Any, angles: Iterator[Any], qubits: int, layers: int) -> 
 SHIPPED: dict[str, CircuitFunction] = {"paper": paper, "qcnn": qcnn, "brickwork": brickwork}
 
 
-def load_function(code: bytes, name: str, origin: object) -> CircuitFunction:
+def load_function(code: bytes, name: str, origin: str) -> CircuitFunction:
     """Runs a user's file, from the very bytes whose hash was checked."""
-    namespace: dict[str, Any] = {"__name__": "circuit"}
-    try:
-        exec(compile(code, str(origin), "exec"), namespace)
-    except Exception as error:
-        raise LearningError(f"{origin} fails to load: {error!r}; correct it") from error
+    namespace: dict[str, Any] = {"__name__": USER_MODULE}
+    with blaming(origin, "the file fails to load"):
+        exec(compile(code, origin, "exec"), namespace)
     if not callable(function := namespace.get(name)):
         raise LearningError(f"{origin} has no function {name}(circuit, angles, qubits, layers)")
     return function  # type: ignore[no-any-return]

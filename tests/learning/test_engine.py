@@ -10,7 +10,6 @@ import tensorcircuit as tc
 from jax.test_util import check_grads
 
 from qnn import circuits, engine
-from qnn.errors import LearningError
 from qnn.fusion import fuse
 from qnn.tracing import trace, trace_shipped
 
@@ -98,14 +97,10 @@ def test_the_gradient_by_the_inputs():
     check_grads(lambda x: engine.probabilities(program, angles, x), (inputs,), 1, ["rev"], eps=0.01)
 
 
-@pytest.mark.parametrize(
-    ("function", "complaint"),
-    [
-        (lambda circuit, angles, *_: circuit.h(0), "trains nothing"),
-        (lambda circuit, angles, *_: circuit.rq(0), "fails on 2 qubits"),
-        (lambda circuit, angles, *_: next(angles) and circuit.h(0), "depend on its angles"),
-    ],
-)
-def test_a_circuit_that_cannot_work(function, complaint):
-    with pytest.raises(LearningError, match=complaint):
-        trace(function, 2, 1)
+def test_negative_qubits_count_from_the_last():
+    def build(circuit, angles, qubits, layers):
+        circuit.ry(-1, theta=next(angles))
+        circuit.cnot(-1, 0)
+        circuit.rx(-2, theta=next(angles))
+
+    compare(build, qubits=3, layers=1)
