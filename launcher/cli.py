@@ -23,6 +23,7 @@ from launcher.commands import (
     status,
     verify,
 )
+from node.errors import DeadEnd
 
 _CURES = {
     errno.ENOSPC: "; free some space and start again",
@@ -44,7 +45,7 @@ def bqfl() -> None:
 
 
 for command in (
-    *(run.run, init.init, node.node, node.rebuild),
+    *(run.run, init.init, node.node, node.rebuild, node.unmute),
     *(status.status, verify.verify, chain.chain),
     *(model.predict, model.export, model.evaluate),
     *(research.report, research.experiment),
@@ -76,6 +77,9 @@ def _run_command() -> int:
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "bqfl"
         problem = f"{error.format_message()} See `{path} --help`."
+    except DeadEnd as error:
+        click.echo(f"error: {error}", err=True)
+        return 1
     except ERRORS as error:
         problem = str(error)
     except OSError as error:

@@ -10,6 +10,7 @@ import msgspec
 
 from launcher.chaos import Chaos, Fault
 from launcher.cluster import Cluster
+from launcher.dead_ends import check_for_dead_ends
 from launcher.disk import describe_bytes, estimate_run_bytes
 from launcher.errors import UserError
 from launcher.folder import RunFolder
@@ -25,6 +26,8 @@ from launcher.recovery import (
 from launcher.task import Task, to_settings
 from launcher.views import SilentView, View
 from node.chains import StoredChain
+from node.comparison import check_agreement
+from node.core.limits import get_backoff_s
 from node.core.waiting import BUDGETS_SPENT
 from node.files import write_whole
 from node.home import Home
@@ -61,7 +64,7 @@ def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary
         end = _follow(cluster, follower, chaos, view)
     assert end.accuracy is not None
     times = get_first_commit_times({n: read_commit_times(h) for n, h in cluster.homes.items()})
-    first_block_at = next(iter(times[start.state.height :]), None)
+    first_block_at = None if start.is_finished else times[start.state.height]
     summary = Summary(
         accuracy=end.accuracy,
         test_size=len(test.labels),
@@ -95,14 +98,20 @@ def _follow(cluster: Cluster, follower: Follower, chaos: Chaos, view: View) -> S
         if len(cluster.processes) < len(cluster.homes):
             cluster.stop_waiting_for_all()
         view.show(snapshot)
+        check_for_dead_ends({cluster.homes[name]: r for name, r in snapshot.reports.items()})
         alive = [
             r for name, r in snapshot.reports.items() if r.running or name in cluster.processes
         ]
         if snapshot.chain.is_finished:
             if heights != (heights := [report.height for report in alive]):
-                give_up_at = time.monotonic() + _STRAGGLER_WAIT_S
+                next_block_s = get_backoff_s(snapshot.chain.state.idle_blocks)
+                give_up_at = time.monotonic() + _STRAGGLER_WAIT_S + next_block_s
             behind = [height for height in heights if height < snapshot.chain.state.height]
-            if not behind or time.monotonic() > give_up_at:
+            muted = [report.name for report in alive if report.muted]
+            if not (behind or muted) or time.monotonic() > give_up_at:
+                check_agreement(list(cluster.homes.values()))
+                if muted:
+                    view.say(f"still muted: {', '.join(muted)}; run again with every member up")
                 return snapshot
         elif not chaos.will_undo and all(report.role == "observer" for report in alive):
             raise RunFailed("every node is down")

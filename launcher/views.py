@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher.progress import Snapshot, get_pause
-from node.report import get_condition
+from node.report import describe_condition, get_condition
 
 _LINE_EVERY_S = 2.0
 _COLOURS = {
@@ -60,11 +60,13 @@ class _PlainView:
     def show(self, snapshot: Snapshot) -> None:
         chain, reports = snapshot.chain, snapshot.reports
         up = sum(get_condition(report) == "up" for report in reports.values())
+        muted = [name for name, report in reports.items() if report.muted]
         parts = [
             f"round {chain.state.round}/{chain.genesis.task.rounds}",
             f"height {chain.state.height}",
             f"accuracy {_describe_accuracy(snapshot)}",
             f"up {up}/{len(reports)}",
+            f"muted {', '.join(muted)}" if muted else "",
             snapshot.miner and f"miner {snapshot.miner}",
             get_pause(reports),
         ]
@@ -119,7 +121,7 @@ def _draw_nodes(snapshot: Snapshot) -> RenderableType:
         posts += ["validator"] * bool(header and name in header.election.validators)
         table.add_row(
             name,
-            Text(condition, _COLOURS.get(condition, "red")),
+            Text(describe_condition(report), _COLOURS.get(condition, "red")),
             str(report.height),
             str(member.stake) if member else "",
             "" if reputation is None else str(reputation),

@@ -10,6 +10,7 @@ from ledger.records import Header
 from ledger.signing import read
 from ledger.state import Chain
 from node.assembly import get_spec
+from node.comparison import check_agreement
 from node.errors import NodeError
 from node.home import Home, find_homes
 from node.report import read_report
@@ -29,7 +30,10 @@ class StoredChain:
 
     @classmethod
     def longest(cls, path: Path) -> Self:
-        return cls(get_furthest(find_homes(path)))
+        """Refuses to choose between the sides of a fork."""
+        homes = find_homes(path)
+        check_agreement(homes)
+        return cls(get_furthest(homes))
 
     def __enter__(self) -> Self:
         return self

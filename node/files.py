@@ -1,6 +1,8 @@
-"""The small files that people read and edit."""
+"""The small files that people read and edit, and how files and folders reach the disk."""
 
+import fcntl
 import os
+import sys
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,5 +33,31 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644, is_durable: bool 
         file.write(content)
         if is_durable:
             file.flush()
-            os.fsync(file.fileno())
+            _sync_descriptor(file.fileno())
     partial.replace(path)
+    if is_durable:
+        sync(path.parent)
+
+
+def make_folder(path: Path) -> None:
+    """With its parents, durably."""
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    for folder in missing:
+        sync(folder.parent)
+
+
+def sync(path: Path) -> None:
+    """Of a file, or of a folder: a new or changed name is on disk only once its folder is."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _sync_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_descriptor(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)

@@ -20,7 +20,7 @@ from ledger.members import Role
 from ledger.records import Approval, Transfer
 from node.core.limits import PATIENCE_S
 from node.errors import NodeError
-from node.files import read_toml, write_toml, write_whole
+from node.files import make_folder, read_toml, sync, write_toml, write_whole
 from qnn.data.samples import Samples
 from qnn.spec import Quantum, Spec
 
@@ -97,7 +97,7 @@ class Home:
         return self.path / "node.log"
 
     def create(self, settings: Settings, identity: Identity) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path)
         self.path.chmod(0o700)
         write_toml(self.path / settings.key_file, _KeyFile(1, identity.secret), mode=0o600)
         self.write_settings(settings)
@@ -130,6 +130,11 @@ class Home:
         return genesis
 
     def write_genesis(self, genesis: Genesis) -> None:
+        """A home that has a genesis counts as complete, so its data must be on disk first."""
+        for path in (self.reference_path, self.shard_path, self.circuit_path):
+            if path.exists():
+                sync(path)
+        sync(self.path)
         write_whole(self.genesis_path, encode(genesis))
 
     def read_reference(self, genesis: Genesis) -> Samples:

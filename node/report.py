@@ -26,6 +26,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     head: str = ""
     finished: bool = False
     muted: bool = False  # it has forgotten what it signed, and may not sign yet
+    lost_blocks: int = 0  # that it had when it last ran, and that its store now lacks
     forks: dict[Name, int] = {}  # the first height at which each of these holds another block
     waiting_for: tuple[Name, ...] = ()
     waiting_reason: str = ""
@@ -40,19 +41,21 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     written_at: float = 0.0
 
 
-def describe(name: Name, role: str, state: State) -> Report:
+def describe(name: Name, role: str, state: State, is_muted: bool) -> Report:
     return Report(
-        name=name, role=role, height=state.height, round=state.round, head=state.head.hex()
+        name=name,
+        role=role,
+        height=state.height,
+        round=state.round,
+        head=state.head.hex(),
+        muted=is_muted and any(member.name == name and member.is_voter for member in state.members),
     )
 
 
 def read_report(home: Home) -> Report:
     """Works whether the node is running, frozen, dead or damaged."""
     pid = home.get_pid()
-    try:
-        report = msgspec.json.decode(home.report_path.read_bytes(), type=Report)
-    except (FileNotFoundError, msgspec.DecodeError):
-        report = None
+    report = read_last_report(home)
     if report and pid == report.pid:
         return replace(report, responsive=time.time() < report.written_at + _UNRESPONSIVE_AFTER_S)
     settings = home.read_settings()
@@ -60,12 +63,41 @@ def read_report(home: Home) -> Report:
         return Report(name=settings.name, role=settings.role, waiting_reason="for `bqfl join`")
     try:
         with Store(home.store_path) as store:
-            stored = describe(settings.name, settings.role, store.get_state())
+            stored = describe(settings.name, settings.role, store.get_state(), store.is_muted())
+            lost_blocks = count_lost_blocks(report, store)
     except NodeError as error:
         return Report(name=settings.name, role=settings.role, error=str(error))
-    finished = bool(report and report.finished and report.head == stored.head)
-    spent = report.epsilon_spent if report else None
-    return replace(stored, running=pid is not None, pid=pid, finished=finished, epsilon_spent=spent)
+    last = report or stored
+    return replace(
+        stored,
+        running=pid is not None,
+        pid=pid,
+        finished=last.finished and last.head == stored.head,
+        lost_blocks=lost_blocks,
+        forks=last.forks,
+        epsilon_spent=last.epsilon_spent,
+    )
+
+
+def read_last_report(home: Home) -> Report | None:
+    try:
+        return msgspec.json.decode(home.report_path.read_bytes(), type=Report)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def count_lost_blocks(last: Report | None, store: Store) -> int:
+    """A node reports a block only after storing it. Read `last` first, in case it is running."""
+    if last is None or store.get_silent_through() is None:  # it knows, and is fetching them
+        return 0
+    return max(0, last.height - store.get_state().height)
+
+
+def describe_loss(count: int) -> str:
+    return (
+        f"its store lacks the last {count} blocks that the node had: chain.sqlite is an older "
+        "copy, or has lost its -wal file; a node fetches them from its peers, muted meanwhile"
+    )
 
 
 def describe_wait(reason: str, names: tuple[Name, ...]) -> str:
@@ -86,3 +118,7 @@ def get_condition(report: Report) -> str:
     if not report.written_at:
         return "starting"
     return "up" if report.responsive else "frozen"
+
+
+def describe_condition(report: Report) -> str:
+    return get_condition(report) + ", muted" * report.muted

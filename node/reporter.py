@@ -14,11 +14,12 @@ from ledger.codec import Name
 from ledger.records import Commit, Header
 from ledger.signing import read
 from node.core.machine import Core
-from node.core.waiting import explain_wait
+from node.core.waiting import TOO_MANY_MUTED, explain_wait
 from node.core.wire import Waiting
 from node.files import write_whole
 from node.home import Home
 from node.net.transport import Transport
+from node.rebuilding import describe_ways_out
 from node.report import describe, describe_change, describe_wait
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Reporter:
         self._write_at = self._log_block_at = -math.inf
         self._links: dict[Name, str] = {}
         self._waiting, self._waiting_since = Waiting(), math.inf
+        self._was_muted = core.amnesia.muted_through != 0
 
     def on_commit(self, now: float, commit: Commit) -> None:
         chain = self._core.chain
@@ -73,12 +75,14 @@ class Reporter:
         core, waiting = self._core, explain_wait(self._core)
         self._note_wait(now, waiting)
         self._note_links()
+        self._note_muting()
         report = replace(
-            describe(core.context.me, self._role, core.chain.state),
+            describe(
+                core.context.me, self._role, core.chain.state, core.amnesia.muted_through != 0
+            ),
             running=True,
             pid=os.getpid(),
             finished=core.chain.is_finished,
-            muted=core.amnesia.muted_through != 0,
             forks=core.peers.forks,
             waiting_for=waiting.names,
             waiting_reason=waiting.reason,
@@ -99,11 +103,25 @@ class Reporter:
         write_whole(self._home.report_path, msgspec.json.encode(report), is_durable=False)
 
     def _note_wait(self, now: float, waiting: Waiting) -> None:
-        if waiting != self._waiting:
+        """A wait is logged once it has lasted, or at once if only the operator can end it."""
+        line = describe_wait(waiting.reason, waiting.names)
+        if waiting.reason == TOO_MANY_MUTED:
+            if self._waiting.reason != TOO_MANY_MUTED:
+                log.warning("%s\n%s", line, describe_ways_out([self._home]))
+            self._waiting = waiting
+        elif waiting != self._waiting:
             self._waiting, self._waiting_since = waiting, now
         elif waiting.reason and now > self._waiting_since + _LOG_WAIT_AFTER_S:
             self._waiting_since = math.inf
-            log.info("%s", describe_wait(waiting.reason, waiting.names))
+            log.info("%s", line)
+
+    def _note_muting(self) -> None:
+        is_muted = self._core.amnesia.muted_through != 0
+        if self._was_muted and not is_muted:
+            log.info(
+                "no longer muted: the chain has passed every height that we may have signed at"
+            )
+        self._was_muted = is_muted
 
     def _note_links(self) -> None:
         links = {name: self._describe_link(name) for name in self._transport.links}

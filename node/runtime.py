@@ -13,7 +13,7 @@ from ledger.genesis import Genesis
 from ledger.records import Commit
 from ledger.signing import Signer
 from ledger.state import Chain
-from node.core.events import Effects, Event, LearnerReady
+from node.core.events import Effects, Event, LearnerReady, Writes
 from node.core.jobs import Job, LoadedLearner, Train, run_job
 from node.core.limits import Limits
 from node.core.machine import Core
@@ -23,6 +23,7 @@ from node.lanes import Lanes
 from node.net.addresses import Address
 from node.net.transport import Transport
 from node.orders import OrderReader
+from node.report import count_lost_blocks, describe_loss, read_last_report
 from node.reporter import Reporter
 from node.stopwatch import Stopwatch
 from node.store import Store
@@ -46,6 +47,9 @@ class Runtime:
         self.supervision = Supervision()
         self._store = resources.enter_context(Store(home.store_path, is_writer=True))
         signer = Signer(settings.name, identity, genesis.hash)
+        if lost := count_lost_blocks(read_last_report(home), self._store):
+            log.warning("this home has gone back in time: %s", describe_loss(lost))
+            self._store.write(Writes(has_forgotten=True))
         saved = self._store.load(genesis)
         self._store.check_head(saved.state)
         self._core = make_core(genesis, signer, saved, self._store, limits, time.monotonic())

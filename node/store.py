@@ -1,5 +1,11 @@
-"""A node's SQLite store. Each write is one transaction, and on disk when it returns."""
+"""A node's SQLite store. Each write is one transaction, and on disk when it returns.
 
+The write-ahead log lets other programs read while the node writes. But people copy `chain.sqlite`
+without its log, or delete the log, so every write is moved into the main file before it returns.
+"""
+
+import logging
+import os
 import sqlite3
 import time
 import zlib
@@ -8,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from ledger.codec import decode, encode
+from ledger.codec import Hash, decode, encode
 from ledger.errors import EncodingError
 from ledger.genesis import Genesis
 from ledger.records import Block, Commit, Signed
@@ -16,9 +22,14 @@ from ledger.state import Chain, State
 from node.core.events import Memory, Saved, SigningHistory, Writes
 from node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from node.errors import NodeError
+from node.files import sync
 from node.stopwatch import Timing
 
+log = logging.getLogger(__name__)
+
 STORE_FORMAT = 1
+
+_READER_WAIT_MS = 1000  # ours hold the store for one query at a time
 
 # Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
 _SCHEMA = f"""
@@ -48,24 +59,28 @@ class Store:
         if not path.exists():
             raise self._damaged("it is missing")
         with self._explaining():
-            uri = f"{path.absolute().as_uri()}?mode={'rw' if is_writer else 'ro'}"
-            self._database = sqlite3.connect(uri, uri=True)
+            self._database = _connect(path, "mode=rw") if is_writer else _connect_reader(path)
             self._database.execute("PRAGMA synchronous = FULL")
+            self._database.execute("PRAGMA fullfsync = ON")  # only macOS needs it, and heeds it
             self._database.execute("PRAGMA secure_delete = OFF")  # or freed pages are written again
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > STORE_FORMAT:
             raise NodeError(f"{path} has format {version}, from a later release; upgrade bqfl")
+        self._is_held_up = False
+        if is_writer:
+            self._checkpoint()
 
     @classmethod
     def create(cls, path: Path, genesis: Genesis, silent_through: int | None = 0) -> None:
         database = sqlite3.connect(path)
         database.executescript(_SCHEMA)
         database.close()
-        with cls(path, is_writer=True) as store, store._database:
+        with cls(path, is_writer=True) as store, store._transaction():
             store._put("genesis hash", genesis.hash)
             store._put("state", Chain.start(genesis).state)
             store._put("memory", Memory())
             store._put("silent through", silent_through)
+        sync(path.parent)
 
     def __enter__(self) -> Self:
         return self
@@ -75,22 +90,23 @@ class Store:
 
     def load(self, genesis: Genesis) -> Saved:
         """Reads no old block, so a restart takes as long at any height."""
-        if self._get("genesis hash", bytes) != genesis.hash:
+        if self.get_genesis_hash() != genesis.hash:
             raise NodeError(f"{self._path} belongs to another genesis; restore the home's own")
         state = self.get_state()
         rows = self._query("SELECT record FROM journal ORDER BY rowid")
         journal = tuple(self._unpack(record, Signed, "its journal") for (record,) in rows)
-        silent_through = self._get("silent through", int | None)
         has_history = self._query("SELECT 1 FROM facts WHERE name = 'signing history'")
         history = self._get("signing history", SigningHistory) if has_history else None
-        return Saved(state, journal, self._get("memory", Memory), silent_through, history)
+        return Saved(
+            state, journal, self._get("memory", Memory), self.get_silent_through(), history
+        )
 
     def check_head(self, state: State) -> None:
         if state.height and self.get_commit(state.height).block.header.digest() != state.head:
             raise self._damaged(f"block {state.height} is not its head")
 
     def write(self, writes: Writes, timings: Sequence[Timing] = ()) -> None:
-        with self._explaining(), self._database as database:
+        with self._transaction() as database:
             if writes.state:
                 first = writes.state.height - len(writes.commits) + 1
                 for height, commit in enumerate(writes.commits, first):
@@ -111,6 +127,22 @@ class Store:
                 self._put("silent through", writes.silent_through)
             if writes.history:
                 self._put("signing history", writes.history)
+
+    def unmute(self) -> None:
+        with self._transaction():
+            self._put("silent through", 0)
+
+    def get_silent_through(self) -> int | None:
+        height: int | None = self._get("silent through", int | None)
+        return height
+
+    def is_muted(self) -> bool:
+        height = self.get_silent_through()
+        return height is None or height > self.get_state().height
+
+    def get_genesis_hash(self) -> Hash:
+        digest: Hash = self._get("genesis hash", bytes)
+        return digest
 
     def get_state(self) -> State:
         state: State = self._get("state", State)
@@ -147,6 +179,24 @@ class Store:
             if size >= BATCH_BYTES:
                 break
         return tuple(commits)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._explaining(), self._database as database:
+            yield database
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """Empties the log into the main file. A reader that stalls is waited for only once."""
+        self._query(f"PRAGMA busy_timeout = {0 if self._is_held_up else _READER_WAIT_MS}")
+        ((is_held_up, _, _),) = self._query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_held_up and not self._is_held_up:
+            log.warning(
+                "another program is in the middle of reading %s; until it ends, the latest blocks "
+                "are in the -wal file beside it",
+                self._path,
+            )
+        self._is_held_up = bool(is_held_up)
 
     def _put(self, name: str, value: object) -> None:
         self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, _pack(value)))
@@ -190,6 +240,25 @@ class Store:
             else:
                 raise self._damaged(str(error)) from error
             raise NodeError(f"cannot use {self._path} ({error}); {cure}") from error
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True)
+
+
+def _connect_reader(path: Path) -> sqlite3.Connection:
+    """SQLite reads through a log and its index, which it cannot create in a read-only folder.
+
+    A running node always has both. So if either is missing, there is nobody to share locks with.
+    """
+    wal, index = Path(f"{path}-wal"), Path(f"{path}-shm")
+    if os.access(path.parent, os.W_OK) or (wal.exists() and index.exists()):
+        return _connect(path, "mode=ro")
+    if not wal.exists():
+        return _connect(path, "immutable=1")  # which would ignore a log
+    database = _connect(path, "mode=ro&vfs=unix-none")
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
+    return database
 
 
 def _pack(value: object) -> bytes:

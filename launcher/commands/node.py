@@ -1,11 +1,11 @@
-import time
 from pathlib import Path
 
 import click
 
 from launcher.commands.options import PATH, device_option
-from node.home import Home
-from node.store import Store
+from node import rebuilding
+from node.home import Home, find_homes
+from node.report import read_report
 from qnn.backend import Device, use_device
 
 
@@ -31,21 +31,35 @@ def node(
 
 @click.command()
 @click.argument("home", type=PATH)
-def rebuild(home: Path) -> None:
-    """Replace a damaged, lost or outdated store with an empty one.
+@click.option("--undo", is_flag=True, help="Put the old store back. HOME may be a folder of homes.")
+def rebuild(home: Path, undo: bool) -> None:
+    """Replace a damaged, lost or forked store with an empty one.
 
     At its next start the node fetches the chain from its peers. It no longer knows what it has
-    signed, so it signs nothing until the others have passed any height where it might have. The
-    old store is kept beside the new one.
+    signed, so it is muted: it signs nothing until the others have passed any height where it might
+    have. Rebuild one home at a time. The old store is kept beside the new one.
     """
-    target = Home(home)
-    target.read_settings()
-    genesis = target.read_genesis()
-    with target.lock():
-        aside = home / f"old-store-{time.strftime('%Y%m%d-%H%M%S')}"
-        for file in sorted(home.glob(f"{target.store_path.name}*")):
-            aside.mkdir(exist_ok=True)
-            file.rename(aside / file.name)
-        Store.create(target.store_path, genesis, silent_through=None)
-    kept = f" The old store is in {aside}." if aside.exists() else ""
+    if undo:
+        for each, old in rebuilding.undo_rebuilds(find_homes(home)).items():
+            more = " It is muted too." if read_report(each).muted else ""
+            click.echo(f"{each.path} has its store back, from {old.name}.{more}")
+        return
+    aside = rebuilding.rebuild(Home(home))
+    kept = f" The old store is in {aside}." if aside else ""
     click.echo(f"Start it with `bqfl node {home}`.{kept}")
+
+
+@click.command()
+@click.argument("path", type=PATH)
+def unmute(path: Path) -> None:
+    """Let muted members sign again, at your own risk.
+
+    A muted member has forgotten what it signed, and gets its vote back by itself while the others
+    make a quorum. This is the last resort when they do not. The member may then contradict
+    itself, and be slashed, and the chain may fork from blocks that only a lost or absent home
+    holds. A privacy budget may be spent twice. Run all the nodes first, so that they fetch every
+    block that is left, then stop the muted ones.
+    """
+    for home in rebuilding.unmute(find_homes(path)):
+        click.echo(f"{home.path} will sign again when it starts")
+    click.echo(f"The risk: {rebuilding.UNMUTE_RISK}.")

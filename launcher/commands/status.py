@@ -6,8 +6,16 @@ import click
 
 from launcher.commands.options import PATH, json_option
 from launcher.commands.tables import print_json, print_table
+from launcher.dead_ends import get_dead_ends
 from node.home import find_homes
-from node.report import Report, describe_wait, get_condition, read_report
+from node.report import (
+    Report,
+    describe_condition,
+    describe_loss,
+    describe_wait,
+    get_condition,
+    read_report,
+)
 
 _ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
 
@@ -19,15 +27,17 @@ _ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
 def status(path: Path, as_json: bool, check: bool) -> int:
     """Show who is up, how far each is, and what it waits for.
 
-    Also says why a link is down, and counts late updates and bad messages.
+    Also names forks and muted members, says why a link is down, and counts late updates and
+    bad messages.
     """
-    reports = [read_report(home) for home in find_homes(path)]
+    by_home = {home: read_report(home) for home in find_homes(path)}
+    reports, dead_ends = list(by_home.values()), get_dead_ends(by_home)
     if as_json:
-        print_json({"nodes": reports})
+        print_json({"nodes": reports, "dead_ends": dead_ends})
     else:
         titles = "node", "role", "state", "pid", "height", "round", "head", ""
         print_table(titles, map(_get_row, reports))
-        for remark in _get_remarks(reports):
+        for remark in (*_get_remarks(reports), *dead_ends):
             click.echo(remark)
     return int(check and any(get_condition(report) != "up" for report in reports))
 
@@ -37,7 +47,7 @@ def _get_row(report: Report) -> tuple[object, ...]:
     if report.waiting_reason and get_condition(report) != "frozen":
         doing = describe_wait(report.waiting_reason, report.waiting_for)
     place = report.height, report.round, report.head[:12]
-    return report.name, report.role, get_condition(report), report.pid or "", *place, doing
+    return report.name, report.role, describe_condition(report), report.pid or "", *place, doing
 
 
 def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
@@ -51,6 +61,13 @@ def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
             approvals[change].update(backers)
         if report.error:
             yield f"{report.name}: {report.error}"
+        if report.lost_blocks:
+            yield f"{report.name}: {describe_loss(report.lost_blocks)}"
+        if report.muted:
+            yield (
+                f"{report.name} is muted: it has forgotten what it signed, and votes again once "
+                "the others have passed every height that it may have signed at"
+            )
         if report.epsilon_spent is not None:
             stopped = ", which is all of its budget" if report.has_spent_budget else ""
             yield f"{report.name} has spent epsilon {report.epsilon_spent:.2f}{stopped}"

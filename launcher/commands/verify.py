@@ -1,22 +1,26 @@
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
-from launcher.audit import audit
+from launcher.audit import Finding, Side, audit
 from launcher.commands.options import PATH
+from launcher.dead_ends import describe_far_forks
 from node.home import Home, find_homes
+from node.report import read_report
 
 
 @click.command()
-@click.argument("path", type=PATH)
-def verify(path: Path) -> int:
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+def verify(paths: tuple[Path, ...]) -> int:
     """Replay the chain from genesis, and check every block.
 
     Checks each signature, election, verdict, reward and vote, and aggregates the updates again.
-    For a folder of homes it checks each one, and that they agree. Exits 0 only if all holds.
+    Of several homes it checks each one, and that they agree, and shows the sides of a fork.
+    Exits 0 only if all holds.
     """
-    return print_audit(find_homes(path))
+    return print_audit([home for path in paths for home in find_homes(path)])
 
 
 def print_audit(homes: Sequence[Home], lists_sound_homes: bool = True) -> int:
@@ -26,8 +30,29 @@ def print_audit(homes: Sequence[Home], lists_sound_homes: bool = True) -> int:
             click.echo(f"{finding.home.path}: FAILED: {finding.problem}")
         elif lists_sound_homes:
             click.echo(f"{finding.home.path}: {finding.height} blocks hold")
-    if any(finding.problem for finding in findings):
+    far_forks = list(describe_far_forks({home: read_report(home) for home in homes}))
+    for line in (*_describe_forks(findings), *far_forks):
+        click.echo(line)
+    if far_forks or any(finding.problem for finding in findings):
         return 1
     if len(findings) > 1:
         click.echo(f"all {len(findings)} chains are valid and agree")
     return 0
+
+
+def _describe_forks(findings: Sequence[Finding]) -> Iterator[str]:
+    forks: dict[int, dict[bytes, list[tuple[Finding, Side]]]] = defaultdict(dict)
+    for finding in findings:
+        for side in finding.sides:
+            forks[side.height].setdefault(side.block, []).append((finding, side))
+    for height, blocks in sorted(forks.items()):
+        yield f"the chain forked at height {height}, where a quorum signed each of these:"
+        signers = [{name for _, side in held for name in side.signers} for held in blocks.values()]
+        for (block, held), names in zip(blocks.items(), signers, strict=True):
+            yield f"  block {block.hex()}"
+            yield f"    mined by   {held[0][1].miner}"
+            yield f"    signed by  {', '.join(sorted(names))}"
+            for finding, _ in held:
+                yield f"    held by    {finding.home.path}, valid up to height {finding.height}"
+        twice = {name for names in signers for name in names if sum(name in s for s in signers) > 1}
+        yield f"  signed more than one: {', '.join(sorted(twice))}"

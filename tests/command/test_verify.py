@@ -156,7 +156,9 @@ def test_homes_that_disagree(tmp_path):
     write_chains(tmp_path, fork)
     result = bqfl("verify", tmp_path)
     assert result.returncode == 1
-    assert "worker-5: FAILED: height 3: other homes hold another block" in result.stdout
+    assert "miner-0: FAILED: height 3: other homes hold another block" in result.stdout
+    assert "worker-5, valid up to height 3" in result.stdout
+    assert "miner-0, valid up to height 5" in result.stdout
 
 
 def test_a_byte_changed_on_disk(tmp_path):

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import psutil
 import zmq
+from click.testing import CliRunner
 from msgspec.structs import replace
 
+from launcher import cli
 from launcher.audit import audit
 from launcher.cluster import Cluster
 from launcher.folder import with_addresses
@@ -104,6 +106,14 @@ def assert_chains_agree(cluster):
 def bqfl(*arguments, **options):
     command = [*BQFL, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+
+
+def bqfl_here(*arguments):
+    """In this process, which is far quicker. An error is raised, and not printed."""
+    result = CliRunner().invoke(
+        cli.bqfl, list(map(str, arguments)), standalone_mode=False, catch_exceptions=False
+    )
+    return int(result.return_value or 0), result.stdout
 
 
 def change_settings(home, **changes):
