@@ -24,7 +24,7 @@ _LABEL_NAMES = ("label", "class", "target")
 _ROWS_TO_GUESS_FROM = 200
 _CHARACTERS_TO_GUESS_FROM = 1 << 20
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _MISSING = ("", "na", "n/a", "nan", "null", "?")
 
 
@@ -37,7 +37,7 @@ def read_table(
     path: Path, label: str | None, features: Sequence[str] = (), is_labelled: bool = True
 ) -> Raw:
     """`features`, if the task already has some, picks the columns to read."""
-    rows = _read_rows(path)
+    separator, rows = _read_rows(path)
     names, rows = _find_header(path, rows)
     titles = names or [str(number + 1) for number in range(len(rows[0].cells))]
     label_index = _find_label(path, titles, rows, label, is_labelled)
@@ -51,6 +51,7 @@ def read_table(
     if not kept:
         raise LearningError(f"{path} has no columns of features; check its header and separator")
     inputs = np.column_stack([_read_column(path, rows, index, titles[index]) for index in kept])
+    _check_points(path, rows, {index: titles[index] for index in kept}, separator)
     labels = None
     if label_index is not None and is_labelled:
         labels = [spell(row.cells[label_index]) for row in rows]
@@ -60,7 +61,7 @@ def read_table(
     return Raw(path, inputs, labels, columns, lambda index: f"line {lines[index]}")
 
 
-def _read_rows(path: Path) -> list[_Row]:
+def _read_rows(path: Path) -> tuple[str, list[_Row]]:
     content = read_whole(path)
     try:
         start = _decode(content).read(_CHARACTERS_TO_GUESS_FROM)
@@ -74,7 +75,7 @@ def _read_rows(path: Path) -> list[_Row]:
         raise LearningError(f"{path}, {error}; shorten the cell, or close its quote") from error
     if len(rows) > SAMPLES_MAX:
         raise LearningError(f"{path} has over {SAMPLES_MAX:,} rows; give each worker a part")
-    return rows
+    return separator, rows
 
 
 def _decode(content: bytes) -> io.TextIOWrapper:
@@ -178,8 +179,33 @@ def _find_label(
     if len(named or wordy) == 1:
         return (named or wordy)[0]
     if is_needed:
-        raise LearningError(f"cannot tell which column of {path} holds the labels; give --label")
+        found = " or ".join(repr(titles[index]) for index in (named or wordy)[:3])
+        raise LearningError(
+            f"cannot tell which column of {path} holds the labels"
+            f"{found and f' ({found}?)'}; give --label"
+        )
     return None
+
+
+def _check_points(path: Path, rows: list[_Row], titles: dict[int, str], separator: str) -> None:
+    """Where the decimal mark is a comma, 9.258 is nine thousand and more."""
+    suspect = None
+    for row in rows:
+        for index in titles:
+            if "." in row.cells[index]:
+                if not _MAYBE_THOUSANDS.fullmatch(row.cells[index]):
+                    return  # so points are decimal marks here
+                suspect = suspect or (row, index)
+    if not suspect:
+        return
+    row, index = suspect
+    has_commas = any("," in each.cells[column] for each in rows for column in titles)
+    # Semicolons also mark such a locale, but decimals printed to three places all have a point.
+    if has_commas or (separator == ";" and any("." not in each.cells[index] for each in rows)):
+        raise LearningError(
+            f"{path}, line {row.line}, column {titles[index]!r}: {row.cells[index]!r} may be a "
+            "decimal or thousands; save the table with one decimal mark and no thousands marks"
+        )
 
 
 def _read_column(path: Path, rows: list[_Row], index: int, title: str) -> Array:
@@ -194,7 +220,7 @@ def _read_column(path: Path, rows: list[_Row], index: int, title: str) -> Array:
             value = float(cell.replace(",", ".") if with_commas and is_comma_decimal else cell)
         except ValueError:
             value = math.nan
-        if not abs(value) < 1e30:
+        if not abs(value) < 1e30 or "_" in cell:  # to `float`, 2026_01 is a number
             problem = (
                 "the value is missing"
                 if fold(cell) in _MISSING

@@ -72,6 +72,9 @@ def test_a_table_as_people_save_it(tmp_path, text):
         (CLEAN.replace("3.5,3,elm", "3.5,3,oak", 1), "line 5: 'oak' is not one of"),
         (CLEAN.replace("3.5,3,elm", "3.5,3,", 1), "line 5: the label is missing"),
         (CLEAN.replace("3.5,3,elm", "3.5,elm", 1), "line 5: 2 values where the table has 3"),
+        (CLEAN.replace("3.5,3", "3_5,3", 1), "line 5, column 'height': '3_5'"),
+        ("height;rings;kind\n0,5;9.258;ash\n1,5;1.100;elm\n", "line 2, .*'9.258' may be"),
+        ("height;rings;kind\n7;950;ash\n8;9.258;elm\n", "line 3, .*'9.258' may be"),
         (CLEAN.replace("rings", "age"), "lacks the task's column 'rings'"),
         ("height,rings,kind\n", "no rows of numbers"),
     ],
@@ -79,6 +82,12 @@ def test_a_table_as_people_save_it(tmp_path, text):
 def test_a_fault_is_named_with_its_place(tmp_path, text, complaint):
     with pytest.raises(LearningError, match=f"trees.csv.*{complaint}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("second", ["1.100;2.000", "0.5;7"])
+def test_points_between_semicolons_can_be_decimal_marks(tmp_path, second):
+    inputs, _ = read(tmp_path, f"height;rings;kind\n1.250;9.258;ash\n{second};elm\n")
+    assert inputs[0].tolist() == [1.25, 9.258]
 
 
 def test_a_label_column_is_not_guessed_among_numbers(tmp_path):
