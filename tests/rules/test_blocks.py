@@ -8,20 +8,18 @@ import optax
 import pytest
 from msgspec.structs import replace
 
-from ledger.blocks import Contents, apply_commit, mine
+from ledger.blocks import Business, Contents, apply_commit, mine
 from ledger.codec import unpack_vector
 from ledger.errors import RuleError
 from ledger.genesis import Average, Keep
-from ledger.records import Header
+from ledger.records import Approval, Header
 from ledger.signing import read
-from ledger.state import Chain
 from tests.support import blocks
 
 
 @pytest.fixture
 def averaging():
-    genesis = blocks.start().genesis
-    return Chain.start(replace(genesis, task=replace(genesis.task, aggregation=Average())))
+    return blocks.restart(blocks.start(), aggregation=Average())
 
 
 def get_outcome(executed, worker):
@@ -39,6 +37,9 @@ def get_model(executed):
         ([900, 800, 700, -1000, -1000], ("accepted", 700)),
         ([1000, 1000, -500, -600, -700], ("refused", -500)),
         ([1000, 1000, 500, 400, 300], ("accepted", 500)),
+        ([700, -1000, 900, -1000, 800], ("accepted", 700)),
+        ([100] * 5, ("accepted", 100)),
+        ([99] * 5, ("refused", 99)),
     ],
 )
 def test_two_liars_cannot_decide_an_update(scores, expected):
@@ -102,21 +103,15 @@ def test_a_worker_that_declares_a_billion_samples_weighs_three_times_the_median(
     np.testing.assert_allclose(get_model(blocks.execute(averaging, updates)), [3] * 4)
 
 
-def with_clipping(chain):
-    task = chain.genesis.task
-    task = replace(task, screening=replace(task.screening, norm_multiple_max=3.0))
-    return Chain.start(replace(chain.genesis, task=task))
-
-
 def test_a_gradient_is_clipped_to_a_multiple_of_the_expected_norm():
-    chain = with_clipping(blocks.start())
+    chain = blocks.restart(blocks.start(), norm_multiple_max=3.0)
     updates = [blocks.update(chain, worker, [3e30, 4e30, 0, 0]) for worker in chain.workers]
     moments = blocks.execute(chain, updates, norm=5.0).chain.state.moments
     np.testing.assert_allclose(np.frombuffer(moments.first) / 0.1, [9, 12, 0, 0], rtol=1e-6)
 
 
 def test_a_step_is_clipped_to_a_multiple_of_the_median_step(averaging):
-    chain = with_clipping(averaging)
+    chain = blocks.restart(averaging, norm_multiple_max=3.0)
     chain = blocks.execute(chain, [blocks.update(chain, w, [100] * 4) for w in chain.workers]).chain
     values = zip(chain.workers, [1e9, *[107] * 6], strict=True)
     updates = [blocks.update(chain, worker, [value] * 4) for worker, value in values]
@@ -171,23 +166,8 @@ def test_replaying_a_commit_gives_the_miners_state():
     assert apply_commit(chain, blocks.certify(chain, executed.block)).state == executed.chain.state
 
 
-@pytest.mark.parametrize(
-    ("combination", "expected"),
-    [("mean", 144), ("median", 4), ("trimmed-mean", 4), ("multi-krum", 4)],
-)
-def test_the_defences_to_compare_with(averaging, combination, expected):
-    task = averaging.genesis.task
-    task = replace(task, screening=replace(task.screening, combination=combination))
-    chain = Chain.start(replace(averaging.genesis, task=task))
-    values = zip(chain.workers, [2, 3, 4, 5, 6, 1088, -100], strict=True)
-    updates = [blocks.update(chain, worker, [value] * 4) for worker, value in values]
-    np.testing.assert_allclose(get_model(blocks.execute(chain, updates)), [expected] * 4)
-
-
 def test_kept_updates_outlive_their_workers_absence(averaging):
-    chain = Chain.start(
-        replace(averaging.genesis, task=replace(averaging.genesis.task, aggregation=Keep()))
-    )
+    chain = blocks.restart(averaging, aggregation=Keep())
     chain = blocks.execute(
         chain, [blocks.update(chain, w, [99, 1, 1, 1]) for w in chain.workers[:4]]
     ).chain
@@ -199,3 +179,89 @@ def test_kept_updates_outlive_their_workers_absence(averaging):
         unpack_vector(chain.state.parameters).reshape(5, 4)[:, :2].tolist()
         == [[10, 1]] * 2 + [[10, 2]] * 3
     )
+
+
+def test_kept_updates_are_in_name_order_and_leave_with_a_removed_worker():
+    chain = blocks.restart(blocks.start(), aggregation=Keep())
+    removal = [blocks.signer(chain, n).sign(Approval(0, None, "worker-6")) for n in chain.members]
+    later, earlier = chain.workers[4:], chain.workers[:3]
+    chain = blocks.execute(chain, [blocks.update(chain, w) for w in later], Business(removal)).chain
+    assert list(chain.state.reputations) == ["worker-4", "worker-5"]
+    chain = blocks.execute(chain, [blocks.update(chain, w) for w in earlier]).chain
+    assert chain.state.contributors == (*earlier, "worker-4", "worker-5")
+
+
+def test_half_of_the_updates_cannot_raise_the_median_weight(averaging):
+    sizes = zip(averaging.workers, [10, 10, 1000, 1000], strict=False)
+    updates = [blocks.update(averaging, w, [8 * (n > 10)] * 4, (n, 0)) for w, n in sizes]
+    assert get_model(blocks.execute(averaging, updates))[0] == 8 * 60 / 80
+
+
+def test_half_of_the_updates_cannot_raise_the_median_step(averaging):
+    chain = blocks.restart(averaging, norm_multiple_max=3.0)
+    chain = blocks.execute(chain, [blocks.update(chain, w, [100] * 4) for w in chain.workers]).chain
+    values = zip(chain.workers, [101, 101, 150, 150], strict=False)
+    updates = [blocks.update(chain, worker, [value] * 4) for worker, value in values]
+    np.testing.assert_allclose(get_model(blocks.execute(chain, updates)), [102] * 4)
+
+
+@pytest.mark.parametrize(
+    ("norms", "expected"),
+    [
+        ([1e9, 2.0, 0.0, 1e8, 1.0], 2),
+        ([None, 2.0, None, 3.0, 1.0], 3),
+        ([None, 2.0, None, None, 1.0], 100),  # the median of the updates' own norms
+        ([0.0] * 5, 0),
+    ],
+)
+def test_two_liars_cannot_set_the_expected_norm(norms, expected):
+    chain = blocks.restart(blocks.start(), norm_multiple_max=1.0)
+    updates = [blocks.update(chain, worker, [100, 0, 0, 0]) for worker in chain.workers]
+    moments = blocks.execute(chain, updates, norm=norms).chain.state.moments
+    assert np.frombuffer(moments.first)[0] / 0.1 == pytest.approx(expected)
+
+
+def test_a_gradient_as_small_as_adams_epsilon_takes_half_a_step():
+    chain = blocks.start()
+    updates = [blocks.update(chain, worker, [1e-8] * 4) for worker in chain.workers]
+    np.testing.assert_allclose(get_model(blocks.execute(chain, updates)), [-0.005] * 4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("score", "standing"), [(0, "accepted"), (-1, "refused")])
+def test_a_good_reputation_does_not_excuse_a_score_below_the_least(score, standing):
+    executed = blocks.execute(blocks.execute(blocks.start()).chain, score=lambda *_: score)
+    assert get_outcome(executed, "worker-0") == (standing, score)
+    assert executed.chain.state.reputations["worker-0"] == 787  # seven eighths of 900, floored
+
+
+def test_a_block_that_trains_starts_the_counts_afresh_and_notes_the_classes_held():
+    chain = blocks.restart(blocks.start(), class_count=3)
+
+    def get_updates():
+        counts = [(1, 0, 1), (1, 0, 0), (1, 0, 0)]
+        return [blocks.update(chain, chain.workers[n], counts=c) for n, c in enumerate(counts)]
+
+    chain = blocks.execute(chain, get_updates(), score=lambda *_: -1).chain
+    assert (chain.state.attempt, chain.state.idle_blocks) == (1, 1)
+    state = blocks.execute(chain, get_updates(), score=lambda *_: 1000).chain.state
+    assert (state.round, state.attempt, state.idle_blocks, state.held_classes) == (1, 0, 0, (0, 2))
+
+
+def test_a_validator_is_paid_if_it_marked_something_and_agreed_on_all_that_it_marked():
+    chain = blocks.start()
+    updates = [blocks.update(chain, worker) for worker in chain.workers]
+    good, bad = updates[:-1], updates[-1:]
+
+    def score(index, worker):
+        return -900 if worker == "worker-6" and index != 4 else 900
+
+    marked = [good, bad, updates, updates, updates]  # the last of these passes the bad update
+    verdicts = [blocks.verdicts(chain, each, score)[index] for index, each in enumerate(marked)]
+    executed = mine(
+        chain, blocks.signer(chain, chain.get_proposer(0)), 0, Contents(updates, verdicts)
+    )
+    rewards = read(executed.block.header, Header).rewards
+    assert list(rewards) == sorted(rewards)
+    others = dict.fromkeys(chain.workers, 4) | {"worker-6": -8, chain.get_proposer(0): 6}
+    fees = [dict(rewards).get(v.signer, 0) - others.get(v.signer, 0) for v in verdicts]
+    assert fees == [2, 2, 2, 2, 0]

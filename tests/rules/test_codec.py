@@ -6,12 +6,13 @@ import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from ledger.blocks import apply_commit
 from ledger.codec import decode, encode
 from ledger.errors import EncodingError, RuleError
 from ledger.genesis import Genesis
-from ledger.records import Commit, Record, Vote
+from ledger.records import Commit, Mark, Record, Vote
 from node.core.wire import Blocks, Gossip, Message, Status
 from tests.support import blocks
 
@@ -25,6 +26,7 @@ SAMPLES = [
     (COMMIT.block.updates[0].body, Record),
     (encode(CHAIN.genesis), Genesis),
 ]
+TASK = CHAIN.genesis.task
 VOTE = {"type": "vote", "height": 1, "round": 0, "step": "prevote", "block": None}
 
 
@@ -81,3 +83,27 @@ def test_the_wire_format_is_plain_msgpack():
 def test_refused(content):
     with pytest.raises(EncodingError):
         decode(content, Record)
+
+
+@pytest.mark.parametrize(
+    ("value", "field", "allowed", "refused"),
+    [
+        (Vote(1, 0, "prevote", None), "height", [0, 2**48], [-1, 2**48 + 1]),
+        (Vote(1, 0, "prevote", None), "block", [bytes(32)], [bytes(31), bytes(33)]),
+        (Mark(bytes(32), 0, None), "score", [-1000, 1000], [-1001, 1001]),
+        (COMMIT.precommits[0], "signature", [bytes(64)], [bytes(63), bytes(65)]),
+        (CHAIN.genesis.members[0], "link_key", [bytes(32)], [bytes(31), bytes(33)]),
+        (TASK.aggregation, "beta1", [0.0, 0.999], [-0.1, 1.0]),
+        (TASK.aggregation, "rate", [1e-9, 1e6], [0.0, 1e6 + 1]),
+        (TASK.screening, "reputation_memory", [1], [0]),
+        (TASK.screening, "weight_multiple_max", [1], [0]),
+        (TASK.pay, "slash_percent", [0, 100], [-1, 101]),
+    ],
+)
+def test_the_bounds_of_a_field(value, field, allowed, refused):
+    for each in allowed:
+        changed = replace(value, **{field: each})
+        assert decode(encode(changed), type(value)) == changed
+    for each in refused:
+        with pytest.raises(EncodingError):
+            decode(encode(replace(value, **{field: each})), type(value))

@@ -1,5 +1,7 @@
+import hashlib
 from collections import Counter
 
+import msgpack
 import pytest
 from msgspec.structs import replace
 
@@ -28,3 +30,11 @@ def test_everyone_proposes_once_with_the_miners_first():
     assert len(set(election.validators)) == 5
     assert election.proposers[:2] == ("miner-1", "miner-0")
     assert sorted(election.proposers) == [member.name for member in MEMBERS]
+
+
+def test_the_first_ticket_is_a_hash_of_the_seed_and_the_height():
+    """Stored headers hold their elections, so the tickets can never change."""
+    for height in range(10):
+        ticket = hashlib.sha256(msgpack.packb(["election", 7, height]) + bytes(4)).digest()
+        winner = MEMBERS[int.from_bytes(ticket) % 9]
+        assert elect(with_stakes(*[1] * 9), 1, seed=7, height=height).validators == (winner.name,)

@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 from msgspec.structs import replace
 
@@ -35,6 +37,7 @@ def test_quorums_share_an_honest_member_and_need_no_liar(count):
     [
         (with_first_member(signing_key=(1).to_bytes(32, "little")), "forge"),
         (with_first_member(signing_key=bytes.fromhex(ORDER_8_POINT)), "forge"),
+        (with_first_member(signing_key=(1 + 2**255).to_bytes(32, "little")), "forge"),
         (with_first_member(link_key=bytes(32)), "forge"),
         (with_first_member(link_key=GENESIS.members[1].link_key), "share a key"),
         (with_first_member(name="miner-1"), "two members are called miner-1"),
@@ -42,6 +45,9 @@ def test_quorums_share_an_honest_member_and_need_no_liar(count):
         (replace(GENESIS, byzantine=3), "at least 10 members"),
         (replace(GENESIS, format=2), "upgrade"),
         (replace(GENESIS, parameters=bytes(7)), "whole float32"),
+        (replace(GENESIS, parameters=struct.pack("<2f", 0, float("inf"))), "not finite"),
+        (replace(GENESIS, members=GENESIS.members[::-1]), "name order"),
+        (make_genesis(workers=0), "needs a worker"),
     ],
 )
 def test_unsound_genesis_is_refused(genesis, complaint):
@@ -57,3 +63,9 @@ def test_a_signature_holds_for_one_signer_on_one_chain():
     for where, claimed in [(other, "worker-0"), (chain, "worker-1"), (chain, "stranger")]:
         with pytest.raises(SignatureError):
             authenticate(where, replace(signed, signer=claimed), Update)
+
+
+def test_the_least_that_a_genesis_needs():
+    check_genesis(with_first_member(stake=600))
+    check_genesis(with_first_member(role="observer", stake=0))
+    check_genesis(make_genesis(workers=1, miners=0))

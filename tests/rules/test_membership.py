@@ -1,7 +1,9 @@
 import pytest
+from msgspec.structs import replace
 
 from ledger.blocks import Business
 from ledger.errors import RuleError
+from ledger.membership import get_members_after
 from ledger.records import Approval
 from node.sim.toy import get_member
 from tests.support import blocks
@@ -40,6 +42,9 @@ def test_approvals_cannot_be_replayed():
             approve(CHAIN, Approval(0, NEWCOMER), 5) + approve(CHAIN, Approval(0), 6)[5:],
             "one change",
         ),
+        (approve(CHAIN, Approval(0, NEWCOMER), 6) * 2, "one a member"),
+        (approve(CHAIN, Approval(0), 6), "changes nothing"),
+        (approve(CHAIN, Approval(0, replace(NEWCOMER, stake=599)), 6), "stake of 600"),
         (approve(CHAIN, Approval(0, None, "nobody"), 6), "not a member"),
         (approve(CHAIN, Approval(0, CHAIN.members["worker-0"]), 6), "two members are called"),
     ],
@@ -47,3 +52,20 @@ def test_approvals_cannot_be_replayed():
 def test_unlawful_changes(approvals, complaint):
     with pytest.raises(RuleError, match=complaint):
         blocks.execute(CHAIN, business=Business(approvals))
+
+
+def test_an_observer_is_admitted_without_a_vote():
+    approvals = approve(CHAIN, Approval(0, get_member("observer", "observer")), 6)
+    after = blocks.execute(CHAIN, business=Business(approvals)).chain
+    assert after.admitted.keys() - after.members.keys() == {"observer"}
+
+
+@pytest.mark.parametrize(("first", "most"), [(9, 32), (17, 34)])
+def test_a_chain_grows_to_32_members_or_twice_its_first_size(first, most):
+    chain = blocks.start(workers=first, miners=0)
+    members = chain.state.members
+    changes = [Approval(0, get_member(f"miner-{n}", "miner")) for n in range(most - first + 1)]
+    for change in changes[:-1]:
+        members = get_members_after(chain, members, change)
+    with pytest.raises(RuleError, match=f"at most {most} members"):
+        get_members_after(chain, members, changes[-1])

@@ -7,6 +7,7 @@ from ledger.blocks import Business
 from ledger.errors import RuleError
 from ledger.records import Evidence, Header, Transfer, Vote
 from ledger.signing import read
+from ledger.stake import check_transfer
 from tests.support import blocks
 
 CHAIN = blocks.start(workers=3, miners=1)
@@ -75,6 +76,7 @@ def test_no_replay_and_no_overdraft():
         ([transfer(chain, "miner-0", "worker-0", 9000)], "cannot send 9000"),
         ([transfer(chain, "miner-0", name, 900) for name in NAMES[1:3]], "one a member"),
         ([transfer(chain, "miner-0", "nobody", 1)], "not another member"),
+        ([transfer(chain, "miner-0", "worker-0", 0)], "cannot send 0"),
     ]:
         with pytest.raises(RuleError, match=complaint):
             blocks.execute(chain, business=Business(transfers=transfers))
@@ -100,9 +102,37 @@ def test_signing_twice_costs_half_the_stake_once():
             replace(accuse(CHAIN, "worker-2").second, signer="worker-1"),
         ),
         accuse(blocks.start(seed=1), "worker-1"),
+        accuse(CHAIN, "worker-1", replace(VOTE, height=2)),
     ],
-    ids=["same vote", "two rounds", "two steps", "two members", "forged", "another chain"],
+    ids=[
+        "same vote",
+        "two rounds",
+        "two steps",
+        "two members",
+        "forged",
+        "another chain",
+        "future",
+    ],
 )
 def test_what_is_no_evidence(evidence):
     with pytest.raises(RuleError):
         blocks.execute(CHAIN, business=Business(evidence=evidence))
+
+
+def test_transfers_are_numbered_from_zero():
+    chain = CHAIN
+    for sequence in range(3):
+        business = Business(transfers=[transfer(chain, "miner-0", "worker-0", 1, sequence)])
+        chain = blocks.execute(chain, [], business).chain
+    assert chain.members["worker-0"].stake == 10_003
+
+
+def test_a_stranger_has_nothing_to_send():
+    with pytest.raises(RuleError, match="not a member with stake"):
+        check_transfer(CHAIN, "stranger", Transfer(0, "worker-0", 1))
+
+
+def test_the_same_blocks_pay_is_slashed_too():
+    unpunished = blocks.execute(CHAIN).chain.members["worker-1"].stake
+    chain = blocks.execute(CHAIN, business=Business(evidence=accuse(CHAIN, "worker-1"))).chain
+    assert 5000 < chain.members["worker-1"].stake == unpunished / 2

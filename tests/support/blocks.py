@@ -1,6 +1,7 @@
 """Builds blocks by hand, holding every member's key."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from ledger.blocks import NO_BUSINESS, Contents, mine
 from ledger.codec import pack_vector
@@ -14,6 +15,14 @@ def start(**shape):
     return Chain.start(make_genesis(**shape))
 
 
+def restart(chain, **changes):
+    """The same members at a new genesis, with fields of the task or of its screening changed."""
+    task = chain.genesis.task
+    screening = {name: changes.pop(name) for name in [*changes] if hasattr(task.screening, name)}
+    task = replace(task, screening=replace(task.screening, **screening), **changes)
+    return Chain.start(replace(chain.genesis, task=task))
+
+
 def signer(chain, name):
     return Signer(name, get_identity(name), chain.genesis.hash)
 
@@ -24,13 +33,17 @@ def update(chain, worker, values=(1, 2, 3, 4), counts=(5, 5)):
 
 
 def verdicts(chain, updates, score=lambda index, worker: 900, norm=None):
-    """`score` is given the validator's place in name order, and the worker."""
+    """`score` is given the validator's place in name order, and the worker.
+
+    `norm` is one for all, or a list by that place.
+    """
+    norms = norm if isinstance(norm, list) else [norm] * len(chain.election.validators)
     return [
         signer(chain, name).sign(
             Verdict(
                 chain.next_height,
                 chain.state.head,
-                tuple(Mark(u.digest, score(index, u.signer), norm) for u in updates),
+                tuple(Mark(u.digest, score(index, u.signer), norms[index]) for u in updates),
             )
         )
         for index, name in enumerate(sorted(chain.election.validators))
