@@ -34,7 +34,6 @@ _READER_WAIT_MS = 1000  # ours hold the store for one query at a time
 # Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
 _SCHEMA = f"""
 PRAGMA page_size = 4096;
-PRAGMA journal_mode = WAL;
 PRAGMA user_version = {STORE_FORMAT};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE journal (record BLOB NOT NULL);
@@ -68,6 +67,7 @@ class Store:
             raise NodeError(f"{path} has format {version}, from a later release; upgrade bqfl")
         self._is_held_up = False
         if is_writer:
+            self._query("PRAGMA journal_mode = WAL")  # which a copy by VACUUM INTO has lost
             self._checkpoint()
 
     @classmethod

@@ -71,6 +71,18 @@ def test_a_reader_that_stalls_does_not_stop_the_writer(home, tmp_path, caplog, m
         assert get_height(copy_files(home, tmp_path / "copy")) == 3
 
 
+def test_a_backup_of_an_open_store_is_a_store_like_any_other(home, tmp_path):
+    backup, genesis = tmp_path / "backup", home.read_genesis()
+    with Store(home.store_path, is_writer=True) as store:
+        store.write(next(make_writes(1)))
+        with closing(sqlite3.connect(home.store_path)) as database:
+            database.execute("VACUUM INTO ?", (str(backup),))
+        with Store(backup, is_writer=True) as copy:
+            assert copy.load(genesis) == store.load(genesis)
+    with closing(sqlite3.connect(backup)) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
 def copy_with_blocks_in_the_log(home, folder, monkeypatch, *suffixes):
     """As release 0.2.0 leaves a store when it is killed."""
     with monkeypatch.context() as patch:

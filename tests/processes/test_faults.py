@@ -104,6 +104,7 @@ def test_killing_everything_loses_nothing_and_ends_in_the_same_model(toys):
         wait_until(lambda goal=goal: get_top(cluster) >= goal)
     wait_until(lambda: all(get_report(cluster, name).finished for name in cluster.homes))
     assert_chains_agree(cluster)
+    assert not any("back in time" in home.log_path.read_text() for home in cluster.homes.values())
 
     undisturbed = World.of_toys(cluster.homes["miner-0"].read_genesis())
     undisturbed.start()

@@ -76,13 +76,6 @@ def assert_it_votes_again_unslashed(cluster, name):
     assert_chains_agree(cluster)
 
 
-def test_killing_everything_mutes_nobody(cluster):
-    cluster.kill(*cluster.homes)
-    cluster.start()
-    wait_for_blocks(cluster)
-    assert not any("gone back in time" in get_log(cluster, name) for name in cluster.homes)
-
-
 def test_one_restored_home_is_muted_for_a_while(cluster, tmp_path):
     back_up(cluster, tmp_path / ".backup", "worker-0")
     cluster.start()
