@@ -2,5 +2,6 @@
 
 from launcher.api import ERRORS, OpenChain, Prediction, open_chain, run
 from launcher.local import Summary
+from qnn.scores import Scores
 
-__all__ = ["ERRORS", "OpenChain", "Prediction", "Summary", "open_chain", "run"]
+__all__ = ["ERRORS", "OpenChain", "Prediction", "Scores", "Summary", "open_chain", "run"]

@@ -1,12 +1,14 @@
-"""What `import bqfl` offers. The commands `predict` and `export` are built on it."""
+"""What `import bqfl` offers. The commands `predict`, `evaluate` and `export` are built on it."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
+from launcher.claims import claim
 from launcher.errors import UserError
-from launcher.folder import RunFolder, get_next_folder
+from launcher.folder import RunFolder
 from launcher.task import check_settings
 from ledger.codec import unpack_vector
 from ledger.errors import RuleError
@@ -15,6 +17,7 @@ from node.errors import NodeError
 from node.explorer import describe_block, describe_genesis
 from qnn.arrays import Array, Floats
 from qnn.errors import LearningError
+from qnn.scores import Scores, Tally
 
 if TYPE_CHECKING:
     from launcher.local import Summary
@@ -32,8 +35,13 @@ def run(out: str | Path | None = None, **settings: Any) -> "Summary":
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
     from launcher.local import run_silently
 
-    folder = RunFolder(Path(out) if out else get_next_folder())
-    return run_silently(folder, folder.get_task(check_settings(settings)))
+    given = check_settings(settings)
+    with claim(Path(out) if out else None) as path:
+        folder = RunFolder(path)
+        summary = run_silently(folder, folder.get_task(given))
+    for warning in summary.warnings:
+        warnings.warn(f"{path}: {warning}", stacklevel=2)
+    return summary
 
 
 def open_chain(path: str | Path) -> "OpenChain":
@@ -72,6 +80,24 @@ class OpenChain:
         """Takes a path, images as [sample, height, width], or rows as [sample, feature]."""
         chances = self.stored.classifier.get_chances(self.parameters, self.read(samples).inputs)
         return Prediction([self.classes[index] for index in chances.argmax(axis=1)], chances)
+
+    def evaluate(
+        self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
+    ) -> Scores:
+        """Takes whatever `--data` does, or (samples, their class names)."""
+        from launcher.labelled import fit_to_task, read_labelled
+        from qnn.data.files import read_array
+
+        if isinstance(data, str | Path):
+            raw = read_labelled(data, label, self.stored)
+        elif isinstance(data, tuple) and len(data) == 2 and label is None:
+            raw = read_array(*data)
+        else:
+            raise UserError("evaluate takes a path and perhaps a label, or (samples, labels)")
+        classifier = self.stored.classifier
+        samples = classifier.encode_samples(fit_to_task(raw, self.stored))
+        predictions = classifier.predict(self.parameters, samples.inputs)
+        return Tally(self.classes, samples.labels, predictions).scores
 
     def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
         from qnn.data.files import read_array, read_file

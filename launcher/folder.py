@@ -1,28 +1,33 @@
 """A run's folder: the task, the test set, and a home for each node."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from launcher.blueprint import Applicant, Blueprint
 from launcher.errors import UserError
 from launcher.hosts import HTTP, get_bind
-from launcher.task import Task, get_attacks, get_flag, get_roles, read_config, resolve, to_settings
+from launcher.setups import Setup, read_copy, read_record, read_setup, write_record
+from launcher.task import Task, get_attacks, get_roles, read_config, resolve, to_settings
 from ledger.genesis import Genesis
 from ledger.keys import Identity
-from node.files import write_toml
-from node.home import Home, Settings
+from node.errors import NodeError
+from node.files import sync
+from node.home import Home, Settings, find_homes
 from node.net.addresses import Address
 from node.store import Store
 from qnn.data.samples import Samples
 
 # What `create` writes. A home that has run also has a log, so it never passes for a leftover.
 _CREATED = (
-    *("being-created", "task.toml", "test.npz", "node.toml", "secret.key"),
+    *("task.toml", "test.npz", "node.toml", "secret.key"),
     *("genesis.msgpack", "reference.npz", "shard.npz", "chain.sqlite", "circuit.py"),
+    *("setup.msgpack", "stack.yml", "seed-volumes.sh"),
 )
 
 
@@ -36,6 +41,10 @@ class RunFolder:
         return self.path / "task.toml"
 
     @property
+    def record_path(self) -> Path:
+        return self.path / "setup.msgpack"
+
+    @property
     def test_path(self) -> Path:
         return self.path / "test.npz"
 
@@ -43,26 +52,56 @@ class RunFolder:
     def summary_path(self) -> Path:
         return self.path / "summary.json"
 
-    def get_task(self, given: Mapping[str, Any]) -> Task:
-        return self.read_task(given) if self.task_path.exists() else resolve(given)
+    @property
+    def is_set_up(self) -> bool:
+        is_recorded = self.record_path.exists() and not self._marker_path.exists()
+        return self.task_path.exists() or is_recorded
 
-    def read_task(self, given: Mapping[str, Any]) -> Task:
-        """The stored task, provided that nothing in `given` contradicts it."""
-        task = resolve(read_config(self.task_path))
-        differences = [
-            f"{get_flag(field)} {getattr(task, field)}, not {value}"
-            for field, value in given.items()
-            if getattr(task, field) != value
-        ]
-        if differences:
+    def get_task(self, given: Mapping[str, Any]) -> Task:
+        if self.is_set_up:
+            return self.read_setup(given).task
+        if self._marker_path.exists() and not given:  # resumes a set-up that was cut short
+            given = read_config(self._marker_path)
+        return resolve(given)
+
+    def read_setup(self, given: Mapping[str, Any] | None = None) -> Setup:
+        """Provided that neither task.toml nor `given` contradicts it."""
+        setup = read_setup(self.read_genesis(), self.record_path, self.task_path)
+        if differences := setup.get_differences(given or {}):
             raise UserError(
                 f"{self.path} holds another task ({'; '.join(differences)}); "
                 "choose another folder, or leave those settings out to resume it"
             )
-        return task
+        return setup
 
-    def create(self, task: Task, addresses: Mapping[str, Address], http: Address = HTTP) -> Genesis:
-        """Checks everything before it writes anything."""
+    def read_genesis(self) -> Genesis:
+        """One damaged home does not stop a run."""
+        *homes, last = find_homes(self.path)
+        for home in homes:
+            with suppress(NodeError):
+                return home.read_genesis()
+        return last.read_genesis()
+
+    def get_label(self, genesis: Genesis) -> str | None:
+        """The task's --label, if this is the folder of that chain's run."""
+        with suppress(UserError, NodeError):
+            if self.test_path.exists():
+                settings = read_record(self.record_path, genesis) or read_copy(self.task_path)
+                return str(settings.get("label", "")) or None
+        return None
+
+    def create(
+        self,
+        task: Task,
+        addresses: Mapping[str, Address],
+        http: Address = HTTP,
+        extras: Mapping[str, str] | None = None,
+    ) -> Genesis:
+        """Checks everything before it writes anything. `extras` are more files, by name.
+
+        The marker holds the task, and becomes task.toml in the last step. So wherever this is cut
+        short, the folder is either complete or known to hold nothing of value.
+        """
         leftovers = self._get_leftovers()
         blueprint = Blueprint(task)
         shards, roles, attacks = blueprint.deal_shards(), get_roles(task), get_attacks(task)
@@ -75,7 +114,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         for leftover in leftovers:
             leftover.unlink()
-        self._marker_path.touch()
+        self._marker_path.write_bytes(msgspec.toml.encode(to_settings(blueprint.task)))
         for name, role in roles.items():
             home = Home(self.path / name)
             settings = Settings(
@@ -86,8 +125,13 @@ class RunFolder:
             if role == "observer":
                 blueprint.dataset.test.save(home.test_path)
         blueprint.dataset.test.save(self.test_path)
-        write_toml(self.task_path, to_settings(blueprint.task))
-        self._marker_path.unlink()
+        for name, text in (extras or {}).items():
+            (self.path / name).write_text(text)
+        write_record(self.record_path, genesis, to_settings(blueprint.task))
+        for path in (*self.path.rglob("*"), self.path):
+            sync(path)
+        self._marker_path.replace(self.task_path)
+        sync(self.path)
         return genesis
 
     @property
@@ -96,12 +140,12 @@ class RunFolder:
 
     def _get_leftovers(self) -> list[Path]:
         """The files of a `create` that was cut short. Any other file is refused."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file; name a folder")
         files = (path for path in self.path.rglob("*") if not path.is_dir())
         if self._marker_path.exists():
-            found = list(files)
-            if all(path.name.strip(".").startswith(_CREATED) for path in found):
+            found = [path for path in files if path != self._marker_path]
+            if not self.is_set_up and all(
+                path.name.strip(".").startswith(_CREATED) for path in found
+            ):
                 return found
         elif next(files, None) is None:
             return []
@@ -124,9 +168,3 @@ def furnish(
         shard.save(home.shard_path)
     Store.create(home.store_path, genesis)
     home.write_genesis(genesis)
-
-
-def get_next_folder() -> Path:
-    """runs/1, then runs/2, and so on."""
-    taken = [int(path.name) for path in Path("runs").glob("*") if path.name.isdecimal()]
-    return Path("runs", str(max(taken, default=0) + 1))

@@ -63,7 +63,7 @@ def launch(
 
 def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
     """Creates the homes, or checks that existing ones can start."""
-    if not folder.task_path.exists():
+    if not folder.is_set_up:
         addresses = hosts.on_loopback(list(get_roles(task)), port)
         hosts.check_free(addresses)
         folder.create(task, addresses, hosts.choose_http())

@@ -4,6 +4,8 @@ import math
 import signal
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ import msgspec
 from launcher.chaos import Chaos, Fault
 from launcher.cluster import Cluster
 from launcher.dead_ends import check_for_dead_ends
+from launcher.diagnosis import diagnose, is_poor, read_holdings
 from launcher.disk import describe_bytes, estimate_run_bytes
 from launcher.errors import UserError
 from launcher.folder import RunFolder
@@ -23,8 +26,10 @@ from launcher.recovery import (
     measure_recoveries,
     read_commit_times,
 )
-from launcher.task import Task, to_settings
+from launcher.task import Task
 from launcher.views import SilentView, View
+from ledger.codec import unpack_vector
+from ledger.state import Chain
 from node.chains import StoredChain
 from node.comparison import check_agreement
 from node.core.limits import get_backoff_s
@@ -32,6 +37,7 @@ from node.core.waiting import BUDGETS_SPENT
 from node.files import write_whole
 from node.home import Home
 from qnn.data.samples import Samples
+from qnn.scores import Tally
 
 _LOOK_EVERY_S = 0.2
 _ATTEMPTS_MAX = 10  # at one round
@@ -40,6 +46,9 @@ _STRAGGLER_WAIT_S = 20.0  # since one of them last made progress
 
 class Summary(msgspec.Struct):
     accuracy: float
+    balanced_accuracy: float
+    recall: dict[str, float]
+    warnings: list[str]  # what is wrong with the model, and why if known
     test_size: int
     rounds: int
     height: int
@@ -47,6 +56,15 @@ class Summary(msgspec.Struct):
     seconds: float
     first_block_seconds: float | None  # None if the chain was already finished
     task: dict[str, Any]
+    unconfirmed: list[str]  # the settings in `task` that only task.toml vouches for
+    chaos: list[Recovery]
+
+
+class _Times(msgspec.Struct):
+    """The part of a summary that only the run that trained can know."""
+
+    seconds: float
+    first_block_seconds: float | None
     chaos: list[Recovery]
 
 
@@ -55,30 +73,51 @@ class RunFailed(UserError):
 
 
 def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
-    folder, task, cluster, start, launched_at = launched
-    test = Samples.load(folder.test_path)
+    folder, _, cluster, start, launched_at = launched
+    setup, test = folder.read_setup(), Samples.load(folder.test_path)
     view.say(f"the chains will need about {describe_bytes(estimate_run_bytes(start))} of disk")
     with StoredChain.longest(folder.path) as stored:
         follower = Follower(cluster.homes, start, stored, test, launched_at)
         chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
         end = _follow(cluster, follower, chaos, view)
-    assert end.accuracy is not None
+        classifier, parameters = stored.classifier, unpack_vector(end.chain.state.parameters)
+        predictions = classifier.predict(parameters, classifier.encode(test.inputs))
+    tally = Tally(classifier.spec.classes, test.labels, predictions)
     times = get_first_commit_times({n: read_commit_times(h) for n, h in cluster.homes.items()})
     first_block_at = None if start.is_finished else times[start.state.height]
     summary = Summary(
-        accuracy=end.accuracy,
+        accuracy=tally.scores.accuracy,
+        balanced_accuracy=tally.scores.balanced_accuracy,
+        recall=tally.scores.recall,
+        warnings=_diagnose(tally, end.chain, folder, cluster.homes) if is_poor(tally) else [],
         test_size=len(test.labels),
         rounds=end.chain.state.round,
         height=end.chain.state.height,
         model_hash=end.chain.model_hash.hex(),
         seconds=round(time.time() - launched_at, 2),
         first_block_seconds=first_block_at and round(first_block_at - launched_at, 2),
-        task=to_settings(task),
+        task=setup.settings,
+        unconfirmed=setup.unconfirmed,
         chaos=measure_recoveries(chaos.deeds, cluster.homes, launched_at),
     )
-    if first_block_at or not folder.summary_path.exists():  # else keep the real run's times
-        write_whole(folder.summary_path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    _write_summary(folder.summary_path, summary)
     return summary
+
+
+def _diagnose(tally: Tally, end: Chain, folder: RunFolder, homes: Mapping[str, Home]) -> list[str]:
+    attacks = {name: home.read_settings().attack for name, home in homes.items()}
+    with StoredChain.longest(folder.path) as stored:
+        headers = map(stored.get_header, range(1, end.state.height + 1))
+        holdings = read_holdings(homes, len(tally.classes))
+        return diagnose(tally, stored.spec, headers, holdings, attacks)
+
+
+def _write_summary(path: Path, summary: Summary) -> None:
+    if summary.first_block_seconds is None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            times = msgspec.json.decode(path.read_bytes(), type=_Times)
+            summary = msgspec.structs.replace(summary, **msgspec.structs.asdict(times))
+    write_whole(path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
 
 
 def run_silently(folder: RunFolder, task: Task) -> Summary:

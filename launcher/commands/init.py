@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from launcher import docker
+from launcher.claims import claim
 from launcher.commands.options import PATH, task_options
 from launcher.disk import describe_bytes, estimate_home_bytes
 from launcher.errors import UserError
@@ -12,7 +13,6 @@ from launcher.folder import RunFolder
 from launcher.hosts import HTTP, on_loopback, parse_addresses, parse_assignments
 from launcher.task import Task, get_roles, read_config, resolve
 from ledger.state import Chain
-from node.home import find_homes
 from node.net.addresses import Address
 
 _MOUNTED_TASK = Path("/task/task.toml")
@@ -46,14 +46,14 @@ def init(
     """
     if (hosts is not None) + compose + (swarm is not None) > 1:
         raise UserError("--hosts, --compose and --swarm each say where nodes run; give only one")
-    target = RunFolder(folder)
+    target = RunFolder(click.get_current_context().with_resource(claim(folder)))
     if in_compose:
         given = (
             (read_config(_MOUNTED_TASK) if _MOUNTED_TASK.exists() else {})
             | given
             | {"observe": True}
         )
-        if target.task_path.exists():
+        if target.is_set_up:
             return _confirm_compose(target, given)
     task = resolve(given)
     if compose:
@@ -66,16 +66,13 @@ def init(
         addresses = {name: Address(name, docker.PORT) for name in names}
     else:
         addresses = on_loopback(names, None)
-    genesis = target.create(
-        task, addresses, Address("*", HTTP.port) if in_compose or placement else HTTP
-    )
+    http = Address("*", HTTP.port) if in_compose or placement else HTTP
+    genesis = target.create(task, addresses, http, _render_swarm(placement) if placement else {})
     click.echo(f"made {len(names)} homes in {folder}, for chain {genesis.hash.hex()[:16]}")
     click.echo(
         f"each will need about {describe_bytes(estimate_home_bytes(Chain.start(genesis)))} of disk"
     )
     if placement:
-        (folder / "stack.yml").write_text(docker.render_stack(placement))
-        (folder / "seed-volumes.sh").write_text(docker.render_seed_script(placement))
         click.echo(
             f"next: sh {folder}/seed-volumes.sh && docker stack deploy -c {folder}/stack.yml bqfl"
         )
@@ -84,6 +81,13 @@ def init(
     elif not in_compose:
         click.echo(f"next: `bqfl node {folder / names[0]}` and so on, or `bqfl run --out {folder}`")
     return None
+
+
+def _render_swarm(placement: dict[str, str]) -> dict[str, str]:
+    return {
+        "stack.yml": docker.render_stack(placement),
+        "seed-volumes.sh": docker.render_seed_script(placement),
+    }
 
 
 def _place(swarm: str, names: list[str]) -> dict[str, str]:
@@ -95,11 +99,11 @@ def _place(swarm: str, names: list[str]) -> dict[str, str]:
 
 def _confirm_compose(target: RunFolder, given: dict[str, Any]) -> None:
     try:
-        target.read_task(given)
+        target.read_setup(given)
     except UserError as error:
         cure = "to discard it and start afresh, run `docker compose down --volumes`"
         raise UserError(f"{error}; {cure}") from error
-    fingerprint = find_homes(target.path)[0].read_genesis().hash.hex()[:16]
+    fingerprint = target.read_genesis().hash.hex()[:16]
     click.echo(f"keeping the keys and genesis of chain {fingerprint}")
 
 

@@ -55,11 +55,14 @@ def report(folder: Path, model: DelayModel) -> None:
     systems = {record.task["strategy"]: [record]}
     exhibits = [
         *figures.draw_learning(systems),
+        figures.draw_recall(record),
         *figures.draw_stake(systems),
         *figures.draw_timings(systems, model),
     ]
     settings = ", ".join(f"{key} {value}" for key, value in record.task.items() if value)
     preface = f"Model {record.model_hash[:16]}. Settings: {settings}."
+    if record.unconfirmed:
+        preface += f" Taken from task.toml, unconfirmed: {', '.join(record.unconfirmed)}."
     click.echo(publish(folder / "report", f"BQFL run {folder.resolve().name}", preface, exhibits))
 
 

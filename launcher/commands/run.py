@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from launcher.claims import claim
 from launcher.commands.options import PATH, device_option, task_options
 from launcher.commands.verify import print_audit
-from launcher.folder import RunFolder, get_next_folder
+from launcher.folder import RunFolder
 from launcher.interrupts import catch_interrupts
 from launcher.task import get_roles
 from ledger.members import get_faulty_max, get_quorum
@@ -49,7 +50,7 @@ def run(
     from launcher.views import open_view
 
     catch_interrupts()
-    folder = RunFolder(out or get_next_folder())
+    folder = RunFolder(click.get_current_context().with_resource(claim(out)))
     task = folder.get_task(given)
     names = list(get_roles(task))
     voters = task.workers + task.miners
@@ -89,6 +90,8 @@ def _print_summary(summary: "Summary") -> None:
         f"done: {summary.accuracy:.2%} of {summary.test_size:,} test samples after "
         f"{summary.rounds} rounds, model {summary.model_hash[:16]}, {summary.seconds:.0f} s"
     )
+    for warning in summary.warnings:
+        click.echo(f"warning: {warning}", err=True)
 
 
 def _describe(recovery: "Recovery") -> str:

@@ -83,6 +83,13 @@ def draw_learning(systems: Systems) -> Iterator[Exhibit]:
     )
 
 
+def draw_recall(record: Record) -> Table:
+    rows = [(name, summarise([recall])) for name, recall in record.recall.items()]
+    balanced = statistics.fmean(record.recall.values())
+    note = f"On the whole test set. Their mean, the balanced accuracy, is {balanced:.2%}."
+    return Table("Recall by class", note, ("class", "recall (%)"), rows)
+
+
 def draw_stake(systems: Systems) -> Iterator[Exhibit]:
     panels = {
         system: {name: pool(r.stakes.get(name, {}) for r in records) for name in records[0].stakes}

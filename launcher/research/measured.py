@@ -18,16 +18,18 @@ from qnn.data.samples import Samples
 
 def record_folder(path: Path, checkpoints: int) -> Record:
     folder = RunFolder(path)
-    if not folder.task_path.exists():
+    if not folder.is_set_up:
         raise UserError(f"{path} is not a run's folder; give one made by `bqfl run` or `bqfl init`")
     with StoredChain.longest(path) as stored, ExitStack() as stack:
         heights = range(1, stored.get_tip().state.height + 1)
         if not heights:
             raise UserError(f"{path} has no blocks yet; run it first")
         commits, test = map(stored.store.get_commit, heights), Samples.load(folder.test_path)
+        setup = folder.read_setup()
         record = record_chain(
-            folder.read_task({}), stored.genesis, commits, stored.classifier, test, checkpoints
+            setup.task, stored.genesis, commits, stored.classifier, test, checkpoints
         )
+        record.task, record.unconfirmed = setup
         stores = {}
         for home in find_homes(path):
             with suppress(NodeError):

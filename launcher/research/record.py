@@ -19,6 +19,7 @@ from node.attacks.learners import BACKDOOR_TARGET, add_trigger
 from qnn.classifier import Classifier
 from qnn.data.samples import Samples
 from qnn.densities import LowRankMixture
+from qnn.scores import Tally
 
 PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
 
@@ -27,12 +28,14 @@ Curve = dict[int, float]  # by round
 
 class Record(Struct, kw_only=True):
     task: dict[str, Any]
+    unconfirmed: list[str] = []  # of `task`, as in summary.json
     is_simulated: bool = True
     rounds: int = 0
     model_hash: str = ""
     parameter_count: int = 0
     accuracy: float = 0.0
     accuracy_on_first_1024: float = 0.0
+    recall: dict[str, float] = {}
     density_accuracy: float | None = None
     backdoor_rate: float | None = None
     accuracies: Curve = {}
@@ -126,10 +129,12 @@ def _describe_model(
     encoded: Samples,
 ) -> None:
     parameters = unpack_vector(chain.state.parameters)
-    is_right = classifier.predict(parameters, encoded.inputs) == test.labels
+    predictions = classifier.predict(parameters, encoded.inputs)
+    scores = Tally(classifier.spec.classes, test.labels, predictions).scores
+    is_right = predictions == test.labels
     record.rounds, record.model_hash = chain.state.round, chain.model_hash.hex()
     record.parameter_count = len(parameters)
-    record.accuracy = float(is_right.mean())
+    record.accuracy, record.recall = scores.accuracy, scores.recall
     record.accuracy_on_first_1024 = float(is_right[:PUBLISHED_TEST_SIZE].mean())
     if (ensemble := classifier.ensemble) and isinstance(ensemble.mixture, LowRankMixture):
         labels = np.concatenate(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from launcher.blueprint import Blueprint
+from launcher.claims import claim
 from launcher.folder import RunFolder
 from launcher.interrupts import raise_if_interrupted
 from launcher.local import run_silently
@@ -69,9 +70,9 @@ def run_trials(trials: Sequence[Trial], folder: Path, say: Callable[[str], None]
 def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, Record]]:
     """Real runs have the machine to themselves, so that their timings mean something."""
     for trial in (trial for trial in trials if trial.is_real):
-        run = RunFolder(folder / trial.key)
-        run_silently(run, trial.task)
-        yield trial, record_folder(run.path, trial.checkpoints)
+        with claim(folder / trial.key) as path:
+            run_silently(RunFolder(path), trial.task)
+        yield trial, record_folder(path, trial.checkpoints)
     if simulated := [trial for trial in trials if not trial.is_real]:
         context, ignore_ctrl_c = (
             multiprocessing.get_context("spawn"),

@@ -37,7 +37,7 @@ def load_own(path: Path, label: str | None, seed: int) -> Dataset:
         )
     classes = find_classes(raw)
     train = to_samples(raw, classes)
-    if own_test := _read_test_part(path):
+    if own_test := read_test_part(path):
         test = to_samples(conform(own_test, train.inputs.shape[1:], ()), classes)
     else:
         test, train = hold_out(train, _TEST_SHARE, np.inf, seed)
@@ -109,7 +109,7 @@ def _read_npz(path: Path, input_keys: Sequence[str], label_keys: Sequence[str]) 
     return None if inputs is None else check_arrays(path, inputs, labels)
 
 
-def read_array(samples: ArrayLike) -> Raw:
+def read_array(samples: ArrayLike, labels: ArrayLike | None = None) -> Raw:
     """Samples that a program hands over."""
     try:
         # Left to choose, NumPy would give every value in a list the room of its longest text.
@@ -118,7 +118,7 @@ def read_array(samples: ArrayLike) -> Raw:
         raise LearningError(
             f"the samples are not an array ({error!s:.100}); give numbers, in rows of one length"
         ) from error
-    return check_arrays("the array", inputs, None)
+    return check_arrays("the array", inputs, None if labels is None else np.asarray(labels, str))
 
 
 def check_arrays(path: Path | str, inputs: Array, labels: Array | None) -> Raw:
@@ -178,7 +178,7 @@ def _read_idx(path: Path) -> Raw:
     return check_arrays(path, read_idx(path), read_idx(labels) if has_labels else None)
 
 
-def _read_test_part(path: Path) -> Raw | None:
+def read_test_part(path: Path) -> Raw | None:
     if path.is_dir() and (idx := _find_idx(path, "t10k", "test")):
         return _read_idx(idx)
     return _read_npz(path, ["x_test"], ["y_test"]) if path.suffix.lower() == ".npz" else None

@@ -40,7 +40,7 @@ def read_table(
     separator, rows = _read_rows(path)
     names, rows = _find_header(path, rows)
     titles = names or [str(number + 1) for number in range(len(rows[0].cells))]
-    label_index = _find_label(path, titles, rows, label, is_labelled)
+    label_index = _find_label(path, titles, rows, label, is_labelled, features if names else ())
     wanted = {fold(name) for name in features} if names else set()
     kept = [
         index
@@ -159,7 +159,12 @@ def _is_header(row: _Row, below: list[_Row], has_fewer_numbers: bool) -> bool:
 
 
 def _find_label(
-    path: Path, titles: list[str], rows: list[_Row], label: str | None, is_needed: bool
+    path: Path,
+    titles: list[str],
+    rows: list[_Row],
+    label: str | None,
+    is_needed: bool,
+    features: Sequence[str],
 ) -> int | None:
     folded = [fold(title) for title in titles]
     if label is not None:
@@ -168,6 +173,10 @@ def _find_label(
             raise LearningError(f"{path} has no column {label!r}; give --label one of {shown}")
         return folded.index(fold(label))
     named = [index for index, title in enumerate(folded) if title in _LABEL_NAMES]
+    taken = {"", *map(fold, features)}
+    spare = [index for index, title in enumerate(folded) if title not in taken]
+    if features and len(spare) == 1:  # the only column that the task does not use
+        return spare[0]
     sample = rows[:_ROWS_TO_GUESS_FROM]
     wordy = [
         index

@@ -53,6 +53,8 @@ def test_the_default_task_from_start_to_finish(tmp_path):
     assert result.returncode == 0 and "\x1b" not in result.stdout
     assert (summary["test_size"], summary["rounds"]) == (2000, 300)
     assert summary["accuracy"] >= 0.95
+    assert list(summary["recall"]) == list("01234567") and summary["balanced_accuracy"] >= 0.95
+    assert summary["warnings"] == summary["unconfirmed"] == [] and "warning" not in result.stderr
     assert 0 < summary["first_block_seconds"] < summary["seconds"]
     assert "all 9 chains are valid and agree" in bqfl("verify", folder).stdout
 
@@ -122,6 +124,9 @@ def test_no_node_outlives_the_launcher(tmp_path, number):
         wait_for_round(tmp_path, 1)
         nodes = psutil.Process(run.pid).children()
         assert len(nodes) == 4
+        if number == signal.SIGINT:
+            second = bqfl("run", "--out", tmp_path)
+            assert second.returncode == 2 and "in use by another `bqfl run`" in second.stderr
         assert str(tmp_path / "worker-2") in " ".join(w for node in nodes for w in node.cmdline())
         nodes[0].suspend()
         wait_until(lambda: nodes[0].status() == psutil.STATUS_STOPPED)

@@ -1,0 +1,61 @@
+"""Reads labelled samples for a chain that exists: its columns, image size and classes rule."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from launcher.errors import UserError
+from launcher.folder import RunFolder
+from node.assembly import get_spec
+from node.chains import StoredChain
+from node.home import Home
+from qnn.data.files import read_file, read_test_part
+from qnn.data.published import NAMES, SAMPLE, load_published
+from qnn.data.raw import Raw, conform, to_samples
+from qnn.data.samples import Samples
+from qnn.errors import LearningError
+
+
+def fit_to_task(raw: Raw, stored: StoredChain) -> Samples:
+    shape, spec = stored.reference.inputs.shape[1:], stored.spec
+    return to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
+
+
+def read_labelled(data: str | Path, label: str | None, stored: StoredChain) -> Raw:
+    """Whatever `--data` takes. Of data that has a test set of its own, only that."""
+    path, name = Path(data), str(data).lower()
+    shape, columns = stored.reference.inputs.shape[1:], stored.spec.inputs.columns
+    if name in NAMES:
+        class_count = min(len(stored.spec.classes), 8 if name == SAMPLE else 10)
+        dataset = load_published(name, class_count)
+        raw: Raw | None = _name_labels(name, dataset.test, dataset.classes)
+    else:
+        raw = _read_stored(path) or (read_test_part(path) if path.exists() else None)
+    if raw and label is not None:
+        raise UserError(f"{data} is not a table, so it has no column {label!r}; drop --label")
+    if not raw and label is None:
+        with suppress(LearningError):  # this file may call its labels something else
+            usual = RunFolder(stored.home.path.absolute().parent).get_label(stored.genesis)
+            raw = read_file(path, usual, shape, columns) if usual else None
+    return raw or read_file(path, label, shape, columns)
+
+
+def _read_stored(path: Path) -> Raw | None:
+    """A run's or a home's own samples, whose labels are places in that chain's classes."""
+    home, folder = Home(path.parent), RunFolder(path.parent)
+    if path in (home.shard_path, home.reference_path, home.test_path) and (
+        home.genesis_path.exists()
+    ):
+        genesis = home.read_genesis()
+    elif path == folder.test_path and folder.is_set_up:
+        genesis = folder.read_genesis()
+    else:
+        return None
+    spec = get_spec(genesis)
+    raw = _name_labels(path, Samples.load(path), spec.classes)
+    return raw._replace(columns=spec.inputs.columns)
+
+
+def _name_labels(origin: Path | str, samples: Samples, classes: tuple[str, ...]) -> Raw:
+    return Raw(origin, samples.inputs, np.array(classes)[samples.labels].tolist())

@@ -1,0 +1,136 @@
+"""A model's scores, and what a run says when they are poor."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from sklearn.metrics import balanced_accuracy_score, recall_score
+
+import bqfl
+from launcher.cli import bqfl as command
+from launcher.diagnosis import diagnose, is_poor
+from ledger.records import Outcome
+from qnn.scores import Tally
+from qnn.spec import Convolutional, Inputs, Privacy, Spec
+
+CENTRES = {"1": (0, 900), "2": (5, 0), "3": (-5, 0)}
+
+
+def draw(counts, seed):
+    labels = np.repeat(list(CENTRES), counts)
+    return np.random.default_rng(seed).normal([CENTRES[name] for name in labels]), labels
+
+
+def write(path, header, *columns):
+    rows = (",".join(map(str, row)) for row in zip(*columns, strict=True))
+    path.write_text("\n".join([header, *rows]))
+    return path
+
+
+def evaluate(*arguments):
+    result = CliRunner().invoke(
+        command, ["evaluate", *map(str, arguments), "--json"], catch_exceptions=False
+    )
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Class 3 is rare, and looks just like class 2."""
+    folder = tmp_path_factory.mktemp("scores")
+    rows, labels = draw([300, 330, 0], 0)
+    labels[-30:] = "3"
+    data = write(folder / "data.csv", "a,b,kind", *rows.T, labels)
+    task = {"data": data, "label": "kind", "workers": 1, "miners": 0, "layers": 1, "rounds": 40}
+    with pytest.warns(UserWarning, match="class 3: its recall is 0.0%.*it has only 19 of"):
+        bqfl.run(folder / "run", **task)
+    return folder / "run"
+
+
+def test_evaluate_agrees_with_the_summary(run):
+    summary = json.loads((run / "summary.json").read_text())
+    scores = evaluate(run / "worker-0", "--data", run / "test.npz")
+    assert summary["recall"] == scores["recall"] == {"1": 1, "2": 1, "3": 0}
+    assert summary["balanced_accuracy"] == scores["balanced_accuracy"] == pytest.approx(2 / 3)
+    assert (summary["accuracy"], summary["test_size"]) == (scores["accuracy"], scores["size"])
+    assert len(summary["warnings"]) == 1
+
+
+def test_scaling_and_classes_come_from_the_chain(run, tmp_path):
+    rows, labels = draw([0, 20, 0], 1)
+    np.savez(tmp_path / "new.npz", x=rows, y=labels.astype(float))
+    np.savez(tmp_path / "both.npz", x_train=rows[:3], y_train=[1] * 3, x_test=rows, y_test=labels)
+    renamed = write(tmp_path / "renamed.csv", "truth,B,A", labels, *rows.T[::-1])
+    numbered = write(tmp_path / "numbered.csv", "id,a,b,kind", range(20), *rows.T, labels)
+    with bqfl.open_chain(run) as chain:
+        for data in (
+            tmp_path / "new.npz",
+            tmp_path / "both.npz",
+            renamed,
+            numbered,
+            (rows, labels),
+        ):
+            assert chain.evaluate(data) == (20, 1, 1, {"2": 1})
+        with pytest.raises(bqfl.ERRORS, match="line 2: 'emu' is not one of the task's classes"):
+            chain.evaluate(write(tmp_path / "odd.csv", "a,b,kind", *rows.T, ["emu"] * 20))
+        with pytest.raises(bqfl.ERRORS, match="has 28 x 28 values a sample"):
+            chain.evaluate("mnist-sample")
+
+
+def test_scores_match_scikit_learn():
+    labels, predictions = np.random.default_rng(0).choice(3, (2, 500), p=[0.7, 0.2, 0.1])
+    scores = Tally("abc", labels, predictions).scores
+    assert scores.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels, predictions))
+    assert list(scores.recall.values()) == list(recall_score(labels, predictions, average=None))
+
+
+def test_guessing_is_known_for_chance_and_a_modest_model_is_not():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1], [150, 50])
+    guesses = [Tally("ab", labels, random.permutation(labels)) for _ in range(200)]
+    assert sum(tally.is_at_chance for tally in guesses) >= 190
+    assert not is_poor(Tally("ab", labels, labels ^ (np.arange(200) % 3 == 0)))
+
+
+def explain(predictions, get_standings, rounds=300, privacy=None):
+    spec = Spec(
+        "grad",
+        tuple("abc"),
+        Inputs(4, "mean", True),
+        Convolutional(),
+        1,
+        0.03,
+        1,
+        0,
+        True,
+        privacy=privacy,
+    )
+    holdings = {"ada": [9, 9, 0], "bob": [0, 9, 9], "cy": [9, 0, 9], "dee": [0, 0, 9]}
+    headers = (
+        SimpleNamespace(
+            rounds_trained=round,
+            outcomes=[Outcome(name, b"", each, 0) for name, each in get_standings(round).items()],
+        )
+        for round in range(1, rounds + 1)
+    )
+    tally = Tally(spec.classes, np.repeat([0, 1, 2], 100), np.array(predictions))
+    return diagnose(tally, spec, headers, holdings, {})
+
+
+def test_a_lost_class_is_traced_to_the_workers_that_held_it():
+    (line,) = explain(
+        [0] * 100 + [1] * 199 + [2],
+        lambda round: {"cy": "refused"} | ({"bob": "accepted"} if round <= 10 else {}),
+    )
+    assert "all but never finds class c: its recall is 1.0%" in line and "ada" not in line
+    assert "bob, which holds it, sent nothing after round 10" in line
+    assert "cy, which holds it, had 300 of 300 updates refused" in line
+    assert "dee, which holds it, never sent" in line
+
+
+def test_chance_is_traced_to_the_settings():
+    everyone = dict.fromkeys(("ada", "bob", "cy", "dee"), "accepted")
+    lines = explain([0] * 300, lambda _: everyone, rounds=2, privacy=Privacy(0.1, 1e-5, 5))
+    assert all(each in lines[0] for each in ("than chance", "too few rounds", "--epsilon 0.1"))
+    assert "never predicts class b" in lines[1] and "ada" not in "".join(lines)
