@@ -216,9 +216,16 @@ def test_half_of_the_updates_cannot_raise_the_median_step(averaging):
 )
 def test_two_liars_cannot_set_the_expected_norm(norms, expected):
     chain = blocks.restart(blocks.start(), norm_multiple_max=1.0)
-    updates = [blocks.update(chain, worker, [100, 0, 0, 0]) for worker in chain.workers]
+    values = zip(chain.workers, [800, *[100] * 6], strict=True)
+    updates = [blocks.update(chain, worker, [value, 0, 0, 0]) for worker, value in values]
     moments = blocks.execute(chain, updates, norm=norms).chain.state.moments
     assert np.frombuffer(moments.first)[0] / 0.1 == pytest.approx(expected)
+
+
+def test_updates_of_no_length_need_no_clipping(averaging):
+    chain = blocks.restart(averaging, norm_multiple_max=3.0)
+    updates = [blocks.update(chain, worker, [0] * 4) for worker in chain.workers]
+    assert get_model(blocks.execute(chain, updates)).tolist() == [0] * 4
 
 
 def test_a_gradient_as_small_as_adams_epsilon_takes_half_a_step():
