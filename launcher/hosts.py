@@ -2,7 +2,8 @@
 
 import random
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 
 from launcher.errors import UserError
 from node.net.addresses import Address, parse_peer_address
@@ -20,28 +21,56 @@ def is_free(address: Address) -> bool:
     return True
 
 
-def on_loopback(names: Sequence[str], first_port: int | None) -> dict[str, Address]:
+def on_loopback(
+    names: Sequence[str], first_port: int | None, is_usable: Callable[[Address], bool] = is_free
+) -> dict[str, Address]:
     """Consecutive ports: from `first_port`, or wherever they are free."""
     if first_port and first_port + len(names) > 65536:
         raise UserError(f"{len(names)} ports from {first_port} do not exist; lower --port")
     for start in [first_port] if first_port else random.SystemRandom().sample(_PORTS, 100):
         addresses = {name: Address(LOOPBACK, port) for port, name in enumerate(names, start)}
-        if first_port or all(map(is_free, addresses.values())):
+        if first_port or all(map(is_usable, addresses.values())):
             return addresses
     raise UserError(f"found no free ports on {LOOPBACK}; name some with --port")
 
 
-def choose_http() -> Address:
-    return HTTP if is_free(HTTP) else on_loopback(["http"], None)["http"]
+class Reservations(ExitStack):
+    """Keeps ports from other runs in the seconds before the nodes listen on them.
 
+    It holds the UDP port of the same number, which only one process can, and which no node uses.
+    """
 
-def check_free(addresses: Mapping[str, Address]) -> None:
-    for name, address in addresses.items():
-        if not is_free(address):
-            raise UserError(
-                f"port {address.port}, which {name} needs, is in use; "
-                "stop the program that has it, or choose other ports with --port"
-            )
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: set[Address] = set()
+
+    def take(self, address: Address) -> bool:
+        if address not in self._held:
+            try:
+                self.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(address)
+            except OSError:
+                return False
+            self._held.add(address)
+        return is_free(address)
+
+    def take_all(self, addresses: Mapping[str, Address]) -> None:
+        for name, address in addresses.items():
+            if not self.take(address):
+                raise UserError(
+                    f"port {address.port}, which {name} needs, is in use; "
+                    "stop the program that has it, or choose other ports with --port"
+                )
+
+    def choose(self, names: Sequence[str], first_port: int | None) -> dict[str, Address]:
+        addresses = on_loopback(names, first_port, self.take)
+        self.take_all(addresses)
+        return addresses
+
+    def choose_http(self) -> Address:
+        def take_another(address: Address) -> bool:
+            return address not in self._held and self.take(address)
+
+        return HTTP if take_another(HTTP) else on_loopback(["http"], None, take_another)["http"]
 
 
 def parse_assignments(text: str, names: Sequence[str], option: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from launcher.folder import RunFolder, with_addresses
 from launcher.task import Task, get_roles
 from ledger.state import Chain
 from node.chains import StoredChain
-from node.home import Home, find_homes
+from node.home import find_homes
 from node.net.addresses import Address
 from qnn.backend import Device, writing_compiled
 
@@ -41,10 +41,16 @@ def launch(
     """With the command's `main`, nodes start as forks. `launcher.forks` says when that is safe."""
     began_at = time.time()
     main = main if forks.IS_SAFE and device == "cpu" else None
-    with tempfile.TemporaryDirectory(prefix="bqfl-") as compiled:
+    with tempfile.TemporaryDirectory(prefix="bqfl-") as compiled, hosts.Reservations() as ports:
+        if is_new := not folder.is_set_up:
+            addresses = ports.choose(list(get_roles(task)), port)
+            http = ports.choose_http() if task.observe else hosts.HTTP
+        else:
+            _prepare_to_resume(folder, port, ports)
 
         def set_up() -> Chain:
-            prepare(folder, task, port)
+            if is_new:
+                folder.create(task, addresses, http)
             with StoredChain.longest(folder.path) as stored:
                 check_disk(folder.path, stored.get_tip())
                 _compile(stored, Path(compiled))
@@ -61,13 +67,8 @@ def launch(
             yield Launch(folder, task, cluster, start, began_at)
 
 
-def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
-    """Creates the homes, or checks that existing ones can start."""
-    if not folder.is_set_up:
-        addresses = hosts.on_loopback(list(get_roles(task)), port)
-        hosts.check_free(addresses)
-        folder.create(task, addresses, hosts.choose_http())
-        return find_homes(folder.path)
+def _prepare_to_resume(folder: RunFolder, port: int | None, ports: hosts.Reservations) -> None:
+    """Checks that the homes can start, and moves them if `port` is given."""
     homes = find_homes(folder.path)
     for home in homes:
         if pid := home.get_pid():
@@ -81,10 +82,9 @@ def prepare(folder: RunFolder, task: Task, port: int | None) -> list[Home]:
             f"{folder.path} is set up for several machines; "
             "start each home with `bqfl node`, or move them all to this one with --port"
         )
-    hosts.check_free(addresses)
+    ports.take_all(addresses)
     for home in homes if port else ():
         home.write_settings(with_addresses(settings[home], addresses))
-    return homes
 
 
 def _import_for_nodes(task: Task) -> None:

@@ -18,7 +18,7 @@ from launcher.cli import bqfl as command
 from launcher.errors import UserError
 from launcher.facts import get_facts, recognise_circuit
 from launcher.folder import RunFolder
-from launcher.hosts import on_loopback
+from launcher.hosts import Reservations, on_loopback
 from launcher.task import get_roles, resolve
 from ledger.keys import Identity
 from node.home import find_homes
@@ -70,6 +70,14 @@ def test_a_folder_has_one_owner_by_any_name(tmp_path, arguments):
         result = CliRunner().invoke(command, [*arguments, str(tmp_path / "alias")])
         assert "in use by another" in str(result.exception)
     assert not (tmp_path / "new").exists()
+
+
+def test_runs_that_start_together_get_their_own_ports():
+    with Reservations() as first, Reservations() as second:
+        assert first.choose_http() != second.choose_http()
+        taken = first.choose(["ada"], None)["ada"]
+        with pytest.raises(UserError, match=f"port {taken.port}, which bob needs, is in use"):
+            second.choose(["bob"], taken.port)
 
 
 class Killed(BaseException):
