@@ -88,7 +88,7 @@ def _holding_muted(homes: Sequence[Home]) -> Iterator[list[Home]]:
 def _check_old_store(home: Home, old: Path) -> None:
     try:
         with Store(Home(old).store_path) as store:
-            store.check_head(store.load(home.read_genesis()).state)
+            store.check(store.load(home.read_genesis()))
     except NodeError as error:
         raise NodeError(
             f"the store in {old} is damaged or of another chain, so nothing was changed; "

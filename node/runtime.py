@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import math
 import signal
 import threading
 import time
@@ -31,6 +32,8 @@ from node.supervision import Supervision, read_supervision
 
 log = logging.getLogger(__name__)
 
+_IDLE_AFTER_S = 1.0
+
 
 class Runtime:
     def __init__(
@@ -51,7 +54,7 @@ class Runtime:
             log.warning("this home has gone back in time: %s", describe_loss(lost))
             self._store.write(Writes(has_forgotten=True))
         saved = self._store.load(genesis)
-        self._store.check_head(saved.state)
+        self._store.check(saved)
         self._core = make_core(genesis, signer, saved, self._store, limits, time.monotonic())
         self._transport = resources.enter_context(
             Transport(
@@ -62,6 +65,7 @@ class Runtime:
         self._lanes: Lanes[Event] = Lanes()
         self._learner: LoadedLearner
         self._stopwatch = Stopwatch()
+        self._checkpoint_at = math.inf
         self._is_stopping = False
         self._has_appraised = False
         self._orders = OrderReader(home, self._transport)
@@ -105,9 +109,11 @@ class Runtime:
                 self._stopwatch.add("mine", time.monotonic() - now)
             self._transport.cut_off = self.supervision.cut_off
             self._carry_out(effects)
+            self._checkpoint_if_idle(now, bool(effects.writes))
             self._tell_people(before, effects.writes.commits, effects.warnings)
             events = self._transport.poll(effects.wake_at, self._lanes.bell.fileno())
             events += self._lanes.collect()
+        self._store.checkpoint()  # closing does so only if no other program has the store open
         log.info("stopped at height %d", self._core.chain.state.height)
 
     def _load(self, load_learner: Callable[[], LoadedLearner]) -> LearnerReady:
@@ -129,6 +135,14 @@ class Runtime:
             # Scoring has its own lane, so a worker that trains slowly can still validate.
             lane = "train" if isinstance(job, Train) else "score"
             self._lanes.submit(lane, functools.partial(self._run_unless_stale, lane, job))
+
+    def _checkpoint_if_idle(self, now: float, has_written: bool) -> None:
+        """So that on a slow or stalled chain, the store's main file has our votes as well."""
+        if has_written:
+            self._checkpoint_at = now + _IDLE_AFTER_S
+        elif now >= self._checkpoint_at:
+            self._checkpoint_at = math.inf
+            self._store.checkpoint()
 
     def _run_unless_stale(self, lane: str, job: Job) -> Event | None:
         if not isinstance(job, Train) and job.update.height < self._core.chain.next_height:

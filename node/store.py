@@ -1,7 +1,8 @@
 """A node's SQLite store. Each write is one transaction, and on disk when it returns.
 
 The write-ahead log lets other programs read while the node writes. But people copy `chain.sqlite`
-without its log, or delete the log, so every write is moved into the main file before it returns.
+without its log, or delete the log, so each block is moved into the main file as it is written.
+Votes are not, as that costs far more syncs, and peers can tell a node that it has lost them.
 """
 
 import logging
@@ -20,6 +21,7 @@ from ledger.genesis import Genesis
 from ledger.records import Block, Commit, Signed
 from ledger.state import Chain, State
 from node.core.events import Memory, Saved, SigningHistory, Writes
+from node.core.holdings import Gossiped
 from node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from node.errors import NodeError
 from node.files import sync
@@ -68,14 +70,14 @@ class Store:
         self._is_held_up = False
         if is_writer:
             self._query("PRAGMA journal_mode = WAL")  # which a copy by VACUUM INTO has lost
-            self._checkpoint()
+            self.checkpoint()
 
     @classmethod
     def create(cls, path: Path, genesis: Genesis, silent_through: int | None = 0) -> None:
         database = sqlite3.connect(path)
         database.executescript(_SCHEMA)
         database.close()
-        with cls(path, is_writer=True) as store, store._transaction():
+        with cls(path, is_writer=True) as store, store._database:
             store._put("genesis hash", genesis.hash)
             store._put("state", Chain.start(genesis).state)
             store._put("memory", Memory())
@@ -101,12 +103,16 @@ class Store:
             state, journal, self._get("memory", Memory), self.get_silent_through(), history
         )
 
-    def check_head(self, state: State) -> None:
+    def check(self, saved: Saved) -> None:
+        """SQLite applies a log to whichever main file it finds, even an older copy."""
+        state = saved.state
+        if any(decode(s.body, Gossiped).height != state.height + 1 for s in saved.journal):
+            raise self._damaged("its -wal file belongs to another copy of it")
         if state.height and self.get_commit(state.height).block.header.digest() != state.head:
             raise self._damaged(f"block {state.height} is not its head")
 
     def write(self, writes: Writes, timings: Sequence[Timing] = ()) -> None:
-        with self._transaction() as database:
+        with self._explaining(), self._database as database:
             if writes.state:
                 first = writes.state.height - len(writes.commits) + 1
                 for height, commit in enumerate(writes.commits, first):
@@ -127,9 +133,23 @@ class Store:
                 self._put("silent through", writes.silent_through)
             if writes.history:
                 self._put("signing history", writes.history)
+        if writes.state:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Empties the log into the main file. A reader that stalls is waited for only once."""
+        self._query(f"PRAGMA busy_timeout = {0 if self._is_held_up else _READER_WAIT_MS}")
+        ((is_held_up, _, _),) = self._query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_held_up and not self._is_held_up:
+            log.warning(
+                "another program is in the middle of reading %s; until it ends, the latest blocks "
+                "are in the -wal file beside it",
+                self._path,
+            )
+        self._is_held_up = bool(is_held_up)
 
     def unmute(self) -> None:
-        with self._transaction():
+        with self._explaining(), self._database:
             self._put("silent through", 0)
 
     def get_silent_through(self) -> int | None:
@@ -179,24 +199,6 @@ class Store:
             if size >= BATCH_BYTES:
                 break
         return tuple(commits)
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._explaining(), self._database as database:
-            yield database
-        self._checkpoint()
-
-    def _checkpoint(self) -> None:
-        """Empties the log into the main file. A reader that stalls is waited for only once."""
-        self._query(f"PRAGMA busy_timeout = {0 if self._is_held_up else _READER_WAIT_MS}")
-        ((is_held_up, _, _),) = self._query("PRAGMA wal_checkpoint(TRUNCATE)")
-        if is_held_up and not self._is_held_up:
-            log.warning(
-                "another program is in the middle of reading %s; until it ends, the latest blocks "
-                "are in the -wal file beside it",
-                self._path,
-            )
-        self._is_held_up = bool(is_held_up)
 
     def _put(self, name: str, value: object) -> None:
         self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, _pack(value)))

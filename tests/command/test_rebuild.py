@@ -3,13 +3,34 @@
 import json
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
+from msgspec.structs import replace
+
+from launcher import local
+from launcher.chaos import Chaos
+from launcher.progress import Snapshot
+from launcher.views import SilentView
 from node.home import find_homes
 from node.rebuilding import get_old_stores
-from node.report import read_report
+from node.report import Report, read_report
+from tests.support import blocks
 from tests.support.clusters import bqfl, bqfl_here
 
 TINY = ("--workers", 3, "--miners", 1, "--classes-per-worker", 6, "--qubits", 4, "--layers", 1)
+
+
+def test_a_finished_run_waits_for_a_muted_member_that_has_caught_up(toys, monkeypatch):
+    monkeypatch.setattr(local, "_LOOK_EVERY_S", 0)
+    cluster = toys(workers=3, miners=1, rounds=1)
+    chain = blocks.execute(blocks.start(workers=3, miners=1, rounds=1)).chain
+    report = Report(name="worker-0", role="worker", running=True, height=1)
+    looks = [
+        Snapshot(chain, {"worker-0": replace(report, muted=muted)}, None, "", None, 0.0)
+        for muted in (True, True, True, False)
+    ]
+    follower = SimpleNamespace(look=iter(looks).__next__)
+    assert local._follow(cluster, follower, Chaos(cluster, [], print), SilentView()) is looks[-1]
 
 
 def test_a_run_gives_a_vote_back_and_stops_at_a_dead_end(tmp_path):

@@ -5,23 +5,25 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from launcher.audit import audit
+from ledger.state import Chain
 from node import rebuilding
 from node.core.events import Writes
 from node.core.limits import Limits
 from node.core.machine import Core
 from node.core.wire import Gossip
+from node.errors import NodeError
 from node.home import Home
 from node.net.transport import Transport
 from node.runtime import Runtime
 from node.sim.toy import ToyLearner
-from node.store import Store
+from node.store import DamagedStore, Store
 from tests.support import blocks
-from tests.support.clusters import ROOT, get_height, make_toy_cluster
+from tests.support.clusters import ROOT, get_height, make_toy_cluster, wait_until
 
 SMALL = {"workers": 3, "miners": 1}
 
@@ -47,14 +49,40 @@ def copy_files(home, folder, *suffixes):
     return Home(folder)
 
 
-def test_the_main_file_alone_holds_every_write(home, tmp_path):
-    genesis, chain = home.read_genesis(), blocks.start(**SMALL)
-    record = blocks.update(chain, "worker-0").signed
+def test_the_main_file_alone_holds_every_block(home, tmp_path):
+    genesis = home.read_genesis()
     with Store(home.store_path, is_writer=True) as store:
-        for index, writes in enumerate([*make_writes(2), Writes(journal=[record])]):
+        for index, writes in enumerate(make_writes(2)):
             store.write(writes)
             with Store(copy_files(home, tmp_path / str(index)).store_path) as copy:
                 assert copy.load(genesis) == store.load(genesis)
+
+
+def test_on_a_stalled_chain_the_main_file_has_the_votes_too(toys, tmp_path):
+    cluster = toys(workers=2, miners=1)
+    home = cluster.homes["worker-0"]
+    (cluster.homes["worker-1"].path / "hold").touch()
+    cluster.start()
+
+    def is_in_the_main_file():
+        with suppress(NodeError), Store(copy_files(home, tmp_path / ".copy").store_path) as copy:
+            return copy.load(home.read_genesis()).journal
+
+    wait_until(is_in_the_main_file)
+
+
+def test_an_older_copy_under_a_newer_log_is_refused(home, tmp_path):
+    first, second = make_writes(2)
+    record = blocks.update(Chain(home.read_genesis(), second.state), "worker-0").signed
+    with Store(home.store_path, is_writer=True) as store:
+        store.write(first)
+        old = copy_files(home, tmp_path / "old")
+        store.write(second)
+        store.write(Writes(journal=[record]))
+        mixed = copy_files(home, tmp_path / "mixed", "-wal")
+    copy_files(old, mixed.path)
+    with pytest.raises(DamagedStore), Store(mixed.store_path, is_writer=True) as store:
+        store.check(store.load(home.read_genesis()))
 
 
 def test_a_reader_that_stalls_does_not_stop_the_writer(home, tmp_path, caplog, monkeypatch):
@@ -86,7 +114,7 @@ def test_a_backup_of_an_open_store_is_a_store_like_any_other(home, tmp_path):
 def copy_with_blocks_in_the_log(home, folder, monkeypatch, *suffixes):
     """As release 0.2.0 leaves a store when it is killed."""
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "_checkpoint", lambda self: None)
+        patch.setattr(Store, "checkpoint", lambda self: None)
         with Store(home.store_path, is_writer=True) as store:
             for writes in make_writes(3):
                 store.write(writes)
