@@ -103,7 +103,7 @@ class Blueprint:
             task.local_steps,
             is_scored=task.defence == "scores",
             density=task.density if task.strategy == "inf" else None,
-            blur=task.blur if task.strategy == "grad" else 0.0,
+            blur=task.blur,
             tolerance=self._get_tolerance(task.qubits),
             privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
         )
@@ -141,7 +141,7 @@ class Blueprint:
     def _get_tolerance(self, qubits: int) -> float:
         """A table's gradients have few directions, so a handful of samples can reverse them."""
         is_table = self.reference.inputs.ndim == 2
-        return 6 * math.sqrt(2**qubits / len(self.reference.labels)) if is_table else 0.0
+        return 3 * math.sqrt(2**qubits / len(self.reference.labels)) if is_table else 0.0
 
     def _describe_network(self, qubits: int) -> Quantum | Perceptron | Convolutional:
         task, class_count = self.task, len(self.dataset.classes)

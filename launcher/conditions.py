@@ -26,7 +26,7 @@ def get_conditions(task: "Task") -> Iterator[Condition]:
     yield Condition(
         not is_grad, "--strategy avg, inf or classical", ("local_epochs", "local_steps")
     )
-    yield Condition(is_grad, "--strategy grad", ("blur", "epsilon"))
+    yield Condition(is_grad, "--strategy grad", ("epsilon",))
     yield Condition(is_inf, "--strategy inf", ("density",))
     yield Condition(
         not is_inf or task.network == "circuit", "a strategy other than inf", ("network",)

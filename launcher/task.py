@@ -58,13 +58,13 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     density: Annotated[Density, _help("How inf models inputs; gaussian is the paper's.")] = (
         "low-rank"
     )
-    batch_size: Annotated[int, _help("Samples in a worker's batch.", 1, 2**20)] = 128
+    batch_size: Annotated[int, _help("Samples in a worker's batch.", 1, 2**20)] = 192
     learning_rate: Annotated[float, _help("Of the optimiser.", 1e-9, 10)] = 0.03
     local_epochs: Annotated[int, _help("Passes over the shard in a round.", 1, 1000)] = 5
     local_steps: Annotated[int, _help("Batches in a round, in place of epochs.", 0, 10**6)] = 0
     defence: Annotated[Defence, _help("Against poison; the others are for comparison.")] = "scores"
     attack: Annotated[tuple[str, ...], _help(f"KIND:NODE[,NODE][@ROUND]: {', '.join(KINDS)}.")] = ()
-    blur: Annotated[float, _help("Noise that hides single samples in a gradient.", 0, 100)] = 2.0
+    blur: Annotated[float, _help("Noise that hides single samples in an update.", 0, 100)] = 2.0
     epsilon: (
         Annotated[float, _help("Each worker's differential-privacy budget.", 0.1, 1e3)] | None
     ) = None
@@ -72,11 +72,12 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     seed: Annotated[int, _help("The same seed gives the same model.", 0, 2**32)] = 0
 
 
-_PAPER = {"rounds": 10, "layers": 6, "antialias": False, "readout": "z", "learning_rate": 0.01}
+_LOCAL = {"rounds": 10, "batch_size": 128, "learning_rate": 0.01}
+_PAPER = _LOCAL | {"layers": 6, "antialias": False, "readout": "z"}
 STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
     "avg": _PAPER,
     "inf": _PAPER | {"rounds": 5, "local_epochs": 1, "antialias": True, "readout": "trained"},
-    "classical": {"rounds": 10, "network": "cnn", "learning_rate": 0.01},
+    "classical": _LOCAL | {"network": "cnn"},
 }
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -91,7 +92,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 0.02,
         "blur": 1.0,
     },
-    "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1},
+    "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1, "blur": 0.0},
 }
 _WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
 

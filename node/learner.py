@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from ledger.codec import Name, pack_vector, sha256, unpack_vector
+from ledger.codec import Name, encode, pack_vector, unpack_vector
 from ledger.genesis import SCORE_MAX, Genesis
 from ledger.records import Mark
 from node.core.jobs import Score, Train, Trained
 from qnn.arrays import Floats, Mask, norm
 from qnn.classifier import Classifier
 from qnn.data.samples import Samples
+from qnn.secret import derive_random
 
 _COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
-
-
-def get_training_random(
-    genesis: Genesis, name: Name, attempt: tuple[int, int]
-) -> np.random.Generator:
-    return np.random.default_rng(
-        [genesis.task.seed, int.from_bytes(sha256(name.encode())), *attempt]
-    )
+_LENIENT_ATTEMPTS = 8  # by then a quality of q counts as 2q + 1
 
 
 class QnnLearner:
@@ -31,10 +25,16 @@ class QnnLearner:
         self._trains = shard is not None
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
         self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
+        self._secret = encoded.digest()
+
+    def get_random(self, job: Train) -> np.random.Generator:
+        """For batches and noise. It leaves out the members and the height, which vary between runs
+        of one task, and on which an update does not depend."""
+        circumstances = encode((self._genesis.task, self._name, job))
+        return derive_random(self._secret, circumstances)
 
     def train(self, job: Train) -> Trained:
-        random = get_training_random(self._genesis, self._name, job.attempt)
-        held = self._get_mask(job.held_classes)
+        held, random = self._get_mask(job.held_classes), self.get_random(job)
         result = self.strategy.train(unpack_vector(job.parameters), held, job.memory, random)
         counts = tuple(map(int, result.label_counts))
         return Trained(job.attempt, pack_vector(result.values), counts, result.loss, result.memory)
@@ -48,7 +48,7 @@ class QnnLearner:
             quality, expected_norm = self.strategy.assess(parameters, held, values, counts)
             if not -1 <= quality <= 1 or self._is_copy(parameters, values, job):
                 quality = -1.0
-        return Mark(job.digest, round(SCORE_MAX * quality), expected_norm)
+        return Mark(job.digest, round(SCORE_MAX * _relent(quality, job.attempt)), expected_norm)
 
     def appraise(self, parameters: bytes) -> str:
         reference = self.classifier.reference
@@ -83,3 +83,9 @@ class QnnLearner:
         mask = np.zeros(self._genesis.task.class_count, bool)
         mask[list(classes)] = True
         return mask
+
+
+def _relent(quality: float, attempt: int) -> float:
+    """A round is tried again when no more updates passed than there may be liars, so most likely
+    honest ones were refused. The least doubtful then pass first, and a quality of -1 never does."""
+    return min(1.0, quality + (1 + quality) * min(1.0, attempt / _LENIENT_ATTEMPTS))

@@ -12,16 +12,17 @@ import numpy as np
 
 from qnn.arrays import Array, Floats
 from qnn.data.samples import Samples
+from qnn.moments import Estimator, Gaussian
 from qnn.spec import Density
 
 _FLOOR = 1e-8
-_VARIANCE_MIN = 1e-4  # or a speck on a pixel that is always dark decides the whole mixture
+_FOCUS = 16
 
 
 class Mixture(Protocol):
     size: int
 
-    def fit(self, samples: Samples) -> Floats: ...
+    def fit(self, samples: Samples, reference: Samples) -> Floats: ...
 
     def prepare(self, values: jax.Array) -> tuple[jax.Array, ...]:
         """The work that does not depend on the inputs."""
@@ -38,8 +39,30 @@ def make_mixture(density: Density, dimensions: int, class_count: int) -> Mixture
     return LowRankMixture(dimensions, class_count)
 
 
+def _make_unused(components: int, size: int) -> Floats:
+    """A row for each component, with no weight."""
+    table = np.zeros((components, size // components), np.float32)
+    table[:, 0] = -1e9
+    return table
+
+
+def _get_log_weight(samples: Samples, label: int, count: float) -> float:
+    """All holders of a class describe it about equally well, but a circuit knows best the classes
+    that fill its worker's shard. So the others count for far less than their share."""
+    counts = np.bincount(samples.labels)
+    return math.log(count) + _FOCUS * math.log(counts[label] / counts.max())
+
+
+def _merge(gaussians: list[Gaussian]) -> tuple[float, Array, Array]:
+    """Returns (the count, the mean, the covariance) of all together."""
+    count = sum(g.size for g in gaussians)
+    mean = np.average([g.mean for g in gaussians], 0, [g.size for g in gaussians])
+    moments = (g.size * (g.covariance + np.outer(g.mean - mean, g.mean - mean)) for g in gaussians)
+    return count, mean, np.asarray(sum(moments)) / count
+
+
 class FullMixture:
-    """The paper's: five components with full covariances.
+    """The paper's form: five components with full covariances.
 
     A component is its log weight, its mean, and the upper triangle of its precision's root.
     """
@@ -51,18 +74,17 @@ class FullMixture:
         self._triangle = np.triu_indices(dimensions)
         self.size = self._COMPONENTS * (1 + dimensions + len(self._triangle[0]))
 
-    def fit(self, samples: Samples) -> Floats:
-        from sklearn.mixture import GaussianMixture
-
-        inputs = np.resize(
-            samples.inputs, (max(len(samples.labels), self._COMPONENTS), self._dimensions)
-        )
-        fitted = GaussianMixture(
-            self._COMPONENTS, tol=0.1, reg_covar=_VARIANCE_MIN, random_state=0
-        ).fit(inputs.astype(float))
-        roots = fitted.precisions_cholesky_[:, *self._triangle]
-        columns = np.log(fitted.weights_), fitted.means_, roots
-        return np.column_stack(columns).astype(np.float32).ravel()
+    def fit(self, samples: Samples, reference: Samples) -> Floats:
+        estimator = Estimator(reference)
+        gaussians = list(estimator.estimate(samples, self._COMPONENTS))
+        table = _make_unused(self._COMPONENTS, self.size)
+        for index, row in enumerate(table[: len(gaussians)]):
+            count, mean, covariance = _merge(gaussians[index :: self._COMPONENTS])
+            variances, axes = np.linalg.eigh(covariance)
+            covariance = axes * (variances.clip(0) + estimator.variance_min) @ axes.T
+            root = np.linalg.inv(np.linalg.cholesky(covariance)).T
+            row[:] = np.concatenate([[math.log(count)], mean, root[self._triangle]])
+        return table.ravel()
 
     def prepare(self, values: jax.Array) -> tuple[jax.Array, ...]:
         table, size = values.reshape(self._COMPONENTS, -1), self._dimensions
@@ -85,7 +107,6 @@ class LowRankMixture:
     """
 
     _RANK_MAX = 30
-    _CLUSTER_SAMPLES_MIN = 200
 
     def __init__(self, dimensions: int, class_count: int) -> None:
         self._dimensions = dimensions
@@ -93,29 +114,15 @@ class LowRankMixture:
         self._rank = min(self._RANK_MAX, dimensions // 2)
         self.size = self._components * (3 + dimensions * (1 + self._rank))
 
-    def fit(self, samples: Samples) -> Floats:
-        from scipy.cluster.vq import kmeans2
-
-        table = np.zeros((self._components, self.size // self._components), np.float32)
-        table[:, 0] = -1e9  # components that stay unused
-        labels, rows = np.unique(samples.labels), iter(table)
-        for label in labels:
-            inputs = samples.inputs[samples.labels == label].astype(float)
-            count = min(self._components // len(labels), len(inputs) // self._CLUSTER_SAMPLES_MIN)
-            clusters = np.zeros(len(inputs))
-            if count > 1:
-                _, clusters = kmeans2(inputs, count, minit="++", rng=np.random.default_rng(0))
-            for cluster in np.unique(clusters):
-                next(rows)[:] = self._fit_component(inputs[clusters == cluster], label)
+    def fit(self, samples: Samples, reference: Samples) -> Floats:
+        estimator, table = Estimator(reference), _make_unused(self._components, self.size)
+        gaussians = estimator.estimate(samples, self._components)
+        for row, (label, count, mean, covariance) in zip(table, gaussians, strict=False):
+            variances, axes = np.linalg.eigh(covariance)
+            factors = axes[:, -self._rank :] * np.sqrt(variances[-self._rank :].clip(0))
+            head = [_get_log_weight(samples, label, count), label, math.log(estimator.variance_min)]
+            row[:] = np.concatenate([head, mean, factors.ravel()])
         return table.ravel()
-
-    def _fit_component(self, inputs: Array, label: int) -> Array:
-        variances, axes = np.linalg.eigh(np.cov(inputs.T, bias=True))
-        # Few samples understate the spread outside their own span.
-        rest = variances[: -self._rank].mean() + variances.mean() / len(inputs) ** 0.5 + 1e-6
-        factors = axes[:, -self._rank :] * np.sqrt(variances[-self._rank :].clip(0))
-        head = [math.log(len(inputs)), label, math.log(rest)]
-        return np.concatenate([head, inputs.mean(axis=0), factors.ravel()])
 
     def get_labels(self, values: Floats) -> Array:
         return values.reshape(self._components, -1)[:, 1].astype(int)

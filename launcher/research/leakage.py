@@ -14,7 +14,8 @@ from launcher.task import resolve
 from ledger.codec import unpack_vector
 from ledger.records import Update
 from ledger.signing import read
-from node.learner import get_training_random
+from node.core.jobs import Attempt, Train
+from node.learner import QnnLearner
 from qnn.arrays import Floats
 from qnn.inversion import Inverter
 from qnn.spec import Quantum
@@ -69,16 +70,19 @@ def _attack(settings: dict[str, Any]) -> list[_Attempt]:
     network, commits = blueprint.spec.network, world.processes["worker-0"].disk.commits
     assert isinstance(network, Quantum)
     inverter, attempts = Inverter(network.circuit, classifier.reference), []
-    shards = {name: classifier.encode_samples(s) for name, s in blueprint.deal_shards().items()}
+    dealt = blueprint.deal_shards()
+    shards = {name: classifier.encode_samples(shard) for name, shard in dealt.items()}
     heights = [len(commits) * share // 4 - 1 for share in (1, 2, 3, 4)]
     for state, signed in itertools.chain.from_iterable(
         ((world.checker.chains[h].state, signed) for signed in commits[h].block.updates)
         for h in heights
     ):
         shard, update = shards[signed.signer], read(signed, Update)
-        owner = GradientStrategy(blueprint.spec, classifier.model, shard, classifier.reference)
-        random = get_training_random(world.genesis, signed.signer, (state.round, state.attempt))
-        rows, _ = owner.draw_batch(random)
+        owner = QnnLearner(world.genesis, signed.signer, classifier, dealt[signed.signer])
+        assert isinstance(owner.strategy, GradientStrategy)
+        job = Train(Attempt(state.round, state.attempt), state.parameters, state.held_classes, b"")
+        random = owner.get_random(job)
+        rows = owner.strategy.draw_batch(random)
         others = random.choice(
             np.delete(np.arange(len(shard.labels)), rows), len(rows), replace=False
         )

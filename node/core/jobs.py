@@ -35,6 +35,7 @@ class Score(NamedTuple):
     held_classes: tuple[int, ...]
     earlier: tuple[bytes, ...] = ()  # the values of other workers' updates that it could copy
     own_last: bytes | None = None  # the values of its worker's last update, if that was accepted
+    attempt: int = 0  # tries at this round that ended in refusals
 
 
 Job = Train | Score

@@ -112,6 +112,7 @@ class Validator:
                     state.held_classes,
                     earlier,
                     self._accepted.get(update.signer),
+                    state.attempt,
                 )
                 context.effects.jobs.append(job)
         marks = tuple(mark for mark in self._marks.values() if mark)

@@ -14,6 +14,7 @@ from qnn.data.samples import Samples
 from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
+from qnn.strategies.blur import Blur
 
 _SKILL_MIN = 0.15
 _SKILL_SLIP_MAX = 0.5  # in a small step, which may be busy shedding other classes
@@ -25,7 +26,9 @@ class AveragingStrategy:
         self._spec = spec
         self._model = model
         self._shard = shard
+        self._batch_size = min(spec.batch_size, len(shard.labels))
         self._reference = reference
+        self._blur = Blur(spec, model.network)
         self._optimiser = (optax.sgd if spec.strategy == "classical" else optax.adam)(
             spec.learning_rate
         )
@@ -36,15 +39,26 @@ class AveragingStrategy:
         return parameters
 
     def warm_up(self, parameters: Floats) -> None:
-        self._learn(parameters, self._restore(parameters, b""), self._shard.take(slice(1)))
+        _, gradient = self._get_gradient(parameters, self._shard.take(slice(1)))
+        self._step(parameters, gradient, self._restore(parameters, b""))
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
         state = self._restore(parameters, memory)
+        count, size = len(self._shard.labels), self._batch_size
+        steps_per_epoch = math.ceil(count / size)
+        steps = self._spec.local_steps or self._spec.local_epochs * steps_per_epoch
+        # A sample pulls the same way in each pass, so the round's noise grows as fast.
+        spread = self._spec.blur * math.ceil(steps / steps_per_epoch) / math.sqrt(steps) / size
         losses = []
-        for batch in self._batches(random):
-            loss, parameters, state = self._learn(parameters, state, batch)
+        for batch in itertools.islice(self._batches(random), steps):
+            loss, gradient = self._get_gradient(parameters, batch)
+            if spread:
+                gradient *= len(batch.labels) / size  # or a short batch's samples would stand out
+                loss, gradient = self._blur.add(loss, gradient, parameters, spread, random)
+            stepped, state = self._step(parameters, gradient, state)
+            parameters = np.asarray(stepped)
             losses.append(loss)
         counts = np.bincount(self._shard.labels, minlength=self._model.class_count)
         memory = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state))
@@ -71,13 +85,8 @@ class AveragingStrategy:
             loss_bar, skill_bar = max(loss_bar, parent_loss), min(parent_skill, 0) - _SKILL_SLIP_MAX
         return Assessment(max(min(1 - loss / loss_bar, skill - skill_bar), -1.0))
 
-    def _learn(
-        self, parameters: Floats, state: optax.OptState, batch: Samples
-    ) -> tuple[float, Floats, optax.OptState]:
-        usual = min(self._spec.batch_size, len(self._shard.labels))
-        loss, gradient = self._model.loss_and_gradient(parameters, *batch, padded_to=usual)
-        stepped, state = self._step(parameters, gradient, state)
-        return loss, np.asarray(stepped), state
+    def _get_gradient(self, parameters: Floats, batch: Samples) -> tuple[float, Floats]:
+        return self._model.loss_and_gradient(parameters, *batch, padded_to=self._batch_size)
 
     def _apply_gradient(
         self, parameters: jax.Array, gradient: jax.Array, state: optax.OptState
@@ -95,11 +104,10 @@ class AveragingStrategy:
         return jax.tree.unflatten(structure, record)
 
     def _batches(self, random: np.random.Generator) -> Iterator[Samples]:
-        count, size = len(self._shard.labels), self._spec.batch_size
-        steps = self._spec.local_steps or self._spec.local_epochs * math.ceil(count / size)
+        count, size = len(self._shard.labels), self._batch_size
         epochs = (random.permutation(count) for _ in itertools.count())
         rows = (order[start : start + size] for order in epochs for start in range(0, count, size))
-        return map(self._shard.take, itertools.islice(rows, steps))
+        return map(self._shard.take, rows)
 
     def _test_parent(self, parameters: bytes) -> Floats:
         vector = np.frombuffer(parameters, np.float32)

@@ -30,7 +30,9 @@ class Strategy(Protocol):
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
-    ) -> Contribution: ...
+    ) -> Contribution:
+        """Only the shard's owner can repeat `random`."""
+        ...
 
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array

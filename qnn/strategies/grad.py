@@ -10,6 +10,7 @@ from qnn.data.samples import Samples
 from qnn.model import Model
 from qnn.spec import Spec
 from qnn.strategies.base import Assessment, Contribution
+from qnn.strategies.blur import Blur
 
 # Late in training one misread sample would dominate a gradient, and could be rebuilt from it (see
 # `qnn.inversion`). So no sample pulls harder than one with this error, and noise covers the rest.
@@ -24,9 +25,8 @@ class GradientStrategy:
         self._spec = spec
         self._model = model
         self._shard = shard
+        self._blur = Blur(spec, model.network)
         self._by_class = [reference.take(reference.labels == c) for c in range(model.class_count)]
-        # Seeded by the private shard, the noise is repeatable for its owner and secret to others.
-        self._secret = int.from_bytes(shard.digest())
         # Workers share classes, so one round's assessments share most of their work.
         self._class_gradient = functools.lru_cache(2 * model.class_count)(self._compute_gradient)
 
@@ -37,30 +37,34 @@ class GradientStrategy:
         usual = min(self._spec.batch_size, len(self._shard.labels), self._model.network.chunk_size)
         self._model.loss_and_gradient(parameters, *self._shard.take(slice(usual)))
 
-    def draw_batch(self, public: np.random.Generator) -> tuple[Array, np.random.Generator]:
-        """Returns (rows of the shard, a generator that only the shard's owner can repeat)."""
-        random = np.random.default_rng([self._secret, int(public.integers(2**63))])
+    def draw_batch(self, random: np.random.Generator) -> Array:
+        """Rows of the shard."""
         count = len(self._shard.labels)
-        return random.choice(count, min(count, self._spec.batch_size), replace=False), random
+        return random.choice(count, min(count, self._spec.batch_size), replace=False)
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
-        rows, random = self.draw_batch(random)
-        batch, mask = self._shard.take(rows), get_mask(held)
+        batch, mask = self._shard.take(self.draw_batch(random)), get_mask(held)
         loss, gradient = self._model.loss_and_gradient(parameters, *batch, mask)
-        network, counts = self._model.network, np.bincount(batch.labels, minlength=len(held))
-        blurred = gradient[network.angle_count :]
-        blurred += random.normal(0, self._spec.blur / len(rows), len(blurred))
+        counts = np.bincount(batch.labels, minlength=len(held))
+        spread = self._spec.blur / len(batch.labels)
+        loss, gradient = self._blur.add(loss, gradient, parameters, spread, random)
         # A masked class has nothing to hide, and Adam would follow the noise in full steps.
-        network.get_readout(gradient)[:, ~mask & (counts == 0)] = 0
+        self._model.network.get_readout(gradient)[:, ~mask & (counts == 0)] = 0
         return Contribution(gradient, counts, loss)
 
     def assess(
         self, parameters: Floats, held: Mask, values: Floats, label_counts: Array
     ) -> Assessment:
-        """The cosine with the gradient of reference samples in the same mix of classes."""
-        expected = self._get_expected(parameters, held, label_counts)
+        """The cosine with the gradient of reference samples in the same mix of classes.
+
+        Both are taken in units of one sample's pull, in which chance keeps its size all through
+        training. Otherwise it would outgrow the allowance for it, and look like poison.
+        """
+        pulls = self._blur.get_pulls(parameters)
+        expected = self._get_expected(parameters, held, label_counts) / pulls
+        sent_length, values = norm(values), values / pulls
         signal, length = norm(expected), norm(values)
         noise = self._get_noise(len(values), label_counts)
         tolerance = self._spec.tolerance
@@ -74,7 +78,8 @@ class GradientStrategy:
         trust = (signal / (math.hypot(signal, tolerance) or 1)) ** 2
         quality = min(1.0, trust * cosine + _BENEFIT_OF_DOUBT * doubt)
         # Poison can hide at right angles to the expected gradient, so a poor score buys less room.
-        return Assessment(quality, usual * max(quality, _BENEFIT_OF_DOUBT))
+        room = usual * max(quality, _BENEFIT_OF_DOUBT)
+        return Assessment(quality, room * sent_length / length)
 
     def _get_noise(self, size: int, label_counts: Array) -> float:
         """The length of what chance alone puts in an honest update."""

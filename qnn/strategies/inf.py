@@ -26,7 +26,7 @@ class InferenceStrategy:
         self._origin = first_parameters
         self._first_circuit = ensemble.split(first_parameters)[0][0]
         self._reference = reference
-        self._get_density = functools.cache(lambda: ensemble.mixture.fit(shard))
+        self._get_density = functools.cache(lambda: ensemble.mixture.fit(shard, reference))
 
     def get_origin(self, parameters: Floats) -> Floats:
         return self._origin

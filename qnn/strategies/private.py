@@ -58,7 +58,7 @@ class PrivateStrategy(GradientStrategy):
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator
     ) -> Contribution:
-        """Ignores `random`, which anyone who knows the task's seed could repeat."""
+        """Ignores `random`, which one who knows the rest of the shard could work out."""
         secret = np.random.default_rng(secrets.randbits(128))
         batch = self._shard.take(secret.random(len(self._shard.labels)) < self._rate)
         spread = self.accountant.noise_multiplier * _SENSITIVITY

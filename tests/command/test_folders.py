@@ -161,11 +161,11 @@ def test_new_defaults_and_new_settings_do_not_change_a_run(folder, monkeypatch, 
     if not has_record:
         folder.record_path.unlink()
     before = folder.read_setup().settings
-    edit(folder, "batch_size = 128\n", "")
+    edit(folder, "batch_size = 192\n", "")
     changed = {"batch_size": 5, "local_epochs": 9, "preset": "deep"}
     monkeypatch.setitem(tasks.STRATEGY_DEFAULTS, "grad", changed)
     assert folder.read_setup().settings == before and "preset" not in before
-    assert folder.get_task({"rounds": 7}).batch_size == 128
+    assert folder.get_task({"rounds": 7}).batch_size == 192
 
 
 def test_a_run_outlives_its_task_file_and_one_genesis(folder):

@@ -46,7 +46,7 @@ IDLE = [
     ({}, "density", "low-rank", "--strategy inf"),
     ({}, "local_epochs", 5, "--strategy avg"),
     ({"epsilon": 3}, "blur", 2.0, "without --epsilon"),
-    ({"strategy": "inf"}, "blur", 2.0, "--strategy grad"),
+    ({"strategy": "avg"}, "delta", 1e-5, "--epsilon"),
     ({"strategy": "avg", "local_steps": 2}, "local_epochs", 5, "--local-steps 0"),
     ({"split": "iid"}, "classes_per_worker", 2, "--split cycle"),
     ({"network": "small"}, "circuit", "paper", "--network circuit"),

@@ -48,11 +48,26 @@ def test_any_numbers_give_a_true_density(mixture):
 @pytest.mark.parametrize("count", [1, 500])
 def test_a_fit_prefers_its_own_data(mixture, count):
     inputs = RANDOM.normal(size=(count, 4)).astype(np.float32)
-    values = mixture.fit(Samples(inputs, np.zeros(count, int)))
+    reference = Samples(RANDOM.normal(size=(8, 4)), np.zeros(8, int))
+    values = mixture.fit(Samples(inputs, np.zeros(count, int)), reference)
     assert (
         get_log_density(mixture, values, inputs).min()
         > get_log_density(mixture, values, inputs + 20).max()
     )
+
+
+@pytest.mark.parametrize("mixture", [FullMixture(4), LowRankMixture(4, 2)])
+def test_a_large_class_corrects_the_reference_set(mixture):
+    random = np.random.default_rng(0)
+    reference = Samples(random.normal(size=(64, 4)), np.zeros(64, int))
+    own = random.normal([0.3, 0, 0, 0], [1.5, 1.5, 0.3, 0.3], size=(399, 4)).astype(np.float32)
+    learned, prior = (
+        get_log_density(
+            mixture, mixture.fit(Samples(rows, np.zeros(len(rows), int)), reference), own
+        )
+        for rows in (own, own[:1])
+    )
+    assert learned.mean() > prior.mean() + 0.1
 
 
 @pytest.mark.parametrize("readout", ["z", "sample"])
@@ -62,7 +77,7 @@ def test_mixing_equals_mixing_density_matrices(readout):
     ensemble, reference = classifier.ensemble, classifier.reference
     slots = []
     for worker in range(3):
-        density = ensemble.mixture.fit(reference.take(slice(worker, None, 3)))
+        density = ensemble.mixture.fit(*[reference.take(slice(worker, None, 3))] * 2)
         slots.append(ensemble.join(RANDOM.normal(size=24).astype(np.float32), density))
         slots[-1][0] = 100 * (worker + 1)
     parameters, inputs = np.concatenate(slots), reference.inputs[:5]

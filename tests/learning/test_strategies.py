@@ -89,7 +89,7 @@ def test_gradients_are_judged_on_the_workers_own_classes(grad):
 
 
 def test_avg_keeps_its_optimiser_between_rounds():
-    classifier, start = build(strategy="avg", local_steps=1)
+    classifier, start = build(strategy="avg", local_steps=1, blur=0)
     shard = SHARD.take(slice(100))
     strategy, optimiser = make_strategy(classifier, shard), optax.adam(0.01)
     parameters, memory, expected, state = start, b"", start, optimiser.init(start)
@@ -115,19 +115,6 @@ def test_avg_scores_training_above_noise():
     assert scores[0].quality > 0 > scores[1].quality
 
 
-def test_blur_is_repeatable_only_with_the_shard():
-    classifier, parameters = build()
-    alike = SHARD._replace(inputs=np.ones_like(SHARD.inputs), labels=np.zeros_like(SHARD.labels))
-    exact = train(make_strategy(build(blur=0)[0], alike), parameters).values
-    # All batches of these shards are the same, so what differs is the noise alone.
-    first, again, other = (
-        (train(make_strategy(classifier, shard), parameters).values - exact)[-2056:]
-        for shard in (alike, alike, alike.take(slice(1, None)))
-    )
-    assert first.std() == pytest.approx(2 / 128, rel=0.1)
-    assert np.array_equal(first, again) and abs(np.corrcoef(first, other)[0, 1]) < 0.1
-
-
 @pytest.mark.parametrize("network", ["circuit", "small"])
 def test_a_class_that_nobody_holds_is_not_blurred_away(network):
     classifier, parameters = build(network=network)
@@ -146,7 +133,7 @@ def test_padding_a_batch_changes_nothing(grad):
 
 
 def test_a_frozen_circuit_gets_no_gradient():
-    classifier, parameters = build(freeze_circuit=True)
+    classifier, parameters = build(freeze_circuit=True, blur=0)
     values = train(
         make_strategy(classifier),
         parameters + np.float32(0.01) * np.sin(np.arange(len(parameters), dtype="f4")),

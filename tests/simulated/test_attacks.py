@@ -5,8 +5,13 @@ import functools
 import numpy as np
 import pytest
 
+from launcher.blueprint import Blueprint
 from launcher.research.runner import Trial, run_simulated
+from launcher.research.simulation import simulate
+from launcher.task import resolve
 from qnn.data.published import load_published
+from qnn.strategies.base import Assessment
+from qnn.strategies.grad import GradientStrategy
 
 SMALL = {"qubits": 6, "layers": 2, "rounds": 60}
 ATTACKERS = ("worker-2", "worker-5")
@@ -46,6 +51,23 @@ def test_workers_that_have_learned_their_few_samples_are_not_refused(tmp_path):
     np.savez(tmp_path / "few.npz", x=inputs, y=labels)
     record = run(data=str(tmp_path / "few.npz"), qubits=8, rounds=100, learning_rate=0.1)
     assert record.rounds == 100 and not any(record.refused_shares.values())
+
+
+def test_no_honest_worker_is_refused_on_a_small_table(tmp_path):
+    """The classes overlap, so the model comes to fit the shards and not the reference set."""
+    random = np.random.default_rng(0)
+    labels = np.arange(210) % 6
+    inputs = random.normal(size=(6, 9))[labels] + 1.5 * random.normal(size=(210, 9))
+    np.savez(tmp_path / "table.npz", x=inputs, y=labels)
+    record = run(data=str(tmp_path / "table.npz"), qubits=5, layers=8, learning_rate=0.15)
+    assert record.rounds == 60 and max(record.refused_shares.values()) < 0.05
+
+
+@pytest.mark.parametrize(("quality", "rounds"), [(-0.4, 3), (-0.5, 0)])
+def test_validators_relent_when_a_round_stalls_but_not_for_clear_harm(monkeypatch, quality, rounds):
+    monkeypatch.setattr(GradientStrategy, "assess", lambda *_: Assessment(quality, 1.0))
+    world = simulate(Blueprint(resolve({"qubits": 2, "layers": 1, "rounds": 3})))
+    assert world.chain.state.round == rounds
 
 
 def test_an_attack_can_begin_later():

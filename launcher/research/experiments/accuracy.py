@@ -30,7 +30,7 @@ def plan_accuracy(plan: Plan) -> Iterator[Trial]:
             "workers": 1,
             "miners": 0,
             "split": "iid",
-            "batch_size": 896,
+            "batch_size": 1344,
             "blur": 0,
             "defence": "none",
         },

@@ -16,6 +16,7 @@ def plan_privacy(plan: Plan) -> Iterator[Trial]:
 
 def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
     from launcher.research.leakage import measure_leakage
+    from launcher.research.small_shards import measure_small_shards
 
     runs = select(results, "privacy")
     yield Table(
@@ -25,3 +26,4 @@ def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
         [(label, *describe_attack(records)[:2]) for label, records in runs.items()],
     )
     yield from measure_leakage(next(plan.repeat("", "", {})).settings)
+    yield from measure_small_shards(plan.seeds[0])
