@@ -86,6 +86,9 @@ class Consensus:
     def get_voters(self, round: int, step: Step) -> set[Name]:
         return self._voters.get((round, step), set())
 
+    def get_proposed(self, round: int) -> Choice:
+        return self._proposed.get(round)
+
     def is_settled(self, round: int, step: Step, block: Choice) -> bool:
         """Whether one more such vote would change nothing."""
         return block in self._valid and (round, block) in self._backed[step]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ledger.records import Update
 from node.attacks.kinds import Attack
-from node.attacks.liars import Censor, Equivocator, Forger, Liar
+from node.attacks.liars import Censor, Equivocator, Forger, Liar, distort
 from node.core.events import Effects, Event
 from node.core.machine import Core
 
@@ -43,10 +43,5 @@ class HostileCore(Core):
             accomplice.round = round
             accomplice.overheard = others[0].record if others else accomplice.overheard
         if self._liar and round >= self._attack.first_round:
-            effects.sends = [
-                ((peer,), lie)
-                for peers, message in effects.sends
-                for peer in peers
-                for lie in self._liar.distort(self, peer, message)
-            ]
+            effects.sends = distort(self._liar, self, effects.sends)
         return effects

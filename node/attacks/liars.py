@@ -11,15 +11,29 @@ from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
 from ledger.consensus import STEPS
 from ledger.records import Header, Proposal, Signed, Update, Verdict, Vote
 from ledger.signing import read
+from node.core.events import Sends
 from node.core.holdings import Gossiped
 from node.core.machine import Core
 from node.core.wire import Blocks, Gossip, Message, Status
+
+_FOR_EVER = 2**40
 
 
 class Liar(Protocol):
     def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
         """What `peer` gets instead of the honest `message`."""
         ...
+
+
+def distort(liar: Liar, core: Core, sends: Sends) -> Sends:
+    """What a liar sends in place of its core's `sends`."""
+    core.context.history.forgive_through(_FOR_EVER)  # or its own lies, relayed, would mute it
+    return [
+        ((peer,), lie)
+        for peers, message in sends
+        for peer in peers
+        for lie in liar.distort(core, peer, message)
+    ]
 
 
 def _get_own_record(core: Core, message: Message) -> Any:

@@ -1,8 +1,9 @@
 """Keeps a node from signing twice when its store, or its whole machine, has gone back in time.
 
-Whenever a link comes up, the node asks that peer what it has seen the node sign. It sends no record
-down the link until it has the answer, and after a start it signs nothing until a quorum has
-answered. One record that it has forgotten proves that it went back, and a liar cannot forge one.
+A machine that resumes from a snapshot does not restart, but it loses every link. So whenever a link
+comes up, the node asks its peers what they have seen it sign, and sends no record down that link
+until a quorum has answered. After a start it signs nothing until then. One record that it has
+forgotten proves that it went back, and a liar cannot forge one.
 
 A node that has forgotten, or whose store was rebuilt, is *muted*: it signs nothing at any height
 where it may have before. Had it committed block H, then a quorum had committed H - 1. Any
@@ -11,6 +12,7 @@ once it has caught up with that many, H is at most its own height + 1, and it ca
 nothing above its own height + 2.
 """
 
+import math
 from collections.abc import Iterable
 
 from ledger.codec import Name
@@ -29,8 +31,10 @@ class Amnesia:
         self._context = context
         self._booted_at = context.now
         self._has_checked = False
-        self._asked_at: dict[Name, float] = {}
-        self._answered: set[Name] = set()  # since their links last came up
+        self._forgot_at = context.now
+        self._answered_at: dict[Name, float] = {}  # when we asked what each last answered
+        self._unchecked_since: dict[Name, float] = {}  # links that are up, but carry no records
+        self._checked_links: set[Name] = set()
         self._witness_heights: dict[Name, int] = {}
 
     @property
@@ -47,22 +51,25 @@ class Amnesia:
     def may_sign(self) -> bool:
         return self.remembers and self._context.is_member
 
-    def get_unanswered(self) -> list[Name]:
-        context = self._context
-        return [n for n in context.chain.members if n not in self._answered and n != context.me]
+    def get_unanswered(self, since: float = -math.inf) -> list[Name]:
+        others = (name for name in self._context.chain.members if name != self._context.me)
+        return [n for n in others if n not in self._answered_at or self._answered_at[n] < since]
 
-    def on_link(self, peer: Name) -> None:
-        """A machine that resumes from a snapshot does not restart, but it loses every link."""
-        self._answered.discard(peer)
-        self._asked_at.pop(peer, None)
+    def on_link(self, peer: Name, is_up: bool) -> None:
+        self._checked_links.discard(peer)
+        self._unchecked_since.pop(peer, None)
+        if is_up:
+            self._unchecked_since[peer] = self._context.now
 
     def ask(self, peer: Name, held: Holdings) -> None:
         """Does nothing once we have what we need from that peer."""
-        context = self._context
+        context, members = self._context, self._context.chain.members
+        since = [at for name, at in self._unchecked_since.items() if name in members]
+        is_due = self._answered_at.get(peer, -math.inf) < max([self._booted_at, *since])
         lacks_height = self.silent_through is None and peer not in self._witness_heights
-        if (peer not in self._answered or lacks_height) and peer in context.chain.members:
+        if (is_due or lacks_height) and peer in members and context.is_member:
             holds = tuple(signed.digest() for signed in held.get_signed_by(context.me))
-            context.send([peer], Recall(self._asked_at.setdefault(peer, context.now), holds))
+            context.send([peer], Recall(context.now, holds))
 
     def answer(self, peer: Name, recall: Recall, held: Holdings) -> Recalled:
         context, known = self._context, set(recall.holds)
@@ -73,15 +80,26 @@ class Amnesia:
             context.chain.state.height if self.remembers else None,
         )
 
-    def on_answer(self, peer: Name, answer: Recalled) -> bool:
-        """Call after `on_own_record` for its records. Returns whether the link has just opened."""
-        if answer.asked_at != self._asked_at.get(peer):
-            return False
-        if self.silent_through is None and answer.height is not None:
+    def on_answer(self, peer: Name, answer: Recalled) -> None:
+        """Call after `on_own_record` for its records."""
+        if not self._booted_at <= answer.asked_at <= self._context.now:
+            return
+        self._answered_at[peer] = max(answer.asked_at, self._answered_at.get(peer, -math.inf))
+        is_fresh = answer.asked_at >= self._forgot_at  # or it may date from before the snapshot
+        if self.silent_through is None and answer.height is not None and is_fresh:
             self._witness_heights.setdefault(peer, answer.height)
-        is_first = peer not in self._answered
-        self._answered.add(peer)
-        return is_first
+
+    def check_links(self) -> list[Name]:
+        """Returns the members whose links may carry records from now on."""
+        chain, checked = self._context.chain, []
+        for peer, since in self._unchecked_since.items():
+            has_answered = peer in chain.members and self._answered_at.get(peer, -math.inf) >= since
+            if has_answered and self._is_quorum_without(self.get_unanswered(since)):
+                checked.append(peer)
+        for peer in checked:
+            del self._unchecked_since[peer]
+        self._checked_links.update(checked)
+        return checked
 
     def on_own_record(self, peer: Name, signed: Signed, height: int) -> None:
         context = self._context
@@ -96,7 +114,7 @@ class Amnesia:
             )
             self.silent_through = context.effects.writes.silent_through = None
             context.effects.writes.has_forgotten = True
-            self._asked_at.clear()  # an older answer may date from before the snapshot
+            self._forgot_at = context.now
         context.history.forgive_through(height)
         context.store_history()
 
@@ -104,9 +122,9 @@ class Amnesia:
         """Any member may be the one that knows, so the absent get as long as at any start."""
         context, chain = self._context, self._context.chain
         if not self._has_checked:
-            missing = len(self.get_unanswered())
+            missing = self.get_unanswered()
             self._has_checked = not missing or (
-                missing <= len(chain.members) - chain.quorum
+                self._is_quorum_without(missing)
                 and (has_started or context.has_reached(self._booted_at + START_WAIT_S))
             )
         if self.silent_through is not None:
@@ -128,4 +146,7 @@ class Amnesia:
         """What we hold may include records that we signed before we knew of a snapshot."""
         if not isinstance(message, Gossip | Certificate):
             return tuple(peers)
-        return tuple(peer for peer in peers if peer in self._answered and self.muted_through == 0)
+        return tuple(p for p in peers if p in self._checked_links and self.muted_through == 0)
+
+    def _is_quorum_without(self, missing: list[Name]) -> bool:
+        return len(self._context.chain.members) - len(missing) >= self._context.chain.quorum

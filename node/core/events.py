@@ -80,6 +80,9 @@ class Writes:
         return any(vars(self).values())
 
 
+Sends = list[tuple[tuple[Name, ...], Message]]  # each message, with its receivers
+
+
 class Arrivals(NamedTuple):
     """When this node first held each part of a block, for those who measure."""
 
@@ -92,7 +95,7 @@ class Effects:
     """Carry out `writes` before anything else, or a node that crashes could sign twice."""
 
     writes: Writes = field(default_factory=Writes)
-    sends: list[tuple[tuple[Name, ...], Message]] = field(default_factory=list)
+    sends: Sends = field(default_factory=list)
     block_requests: list[tuple[Name, int]] = field(default_factory=list)  # (peer, its height)
     jobs: list[Job] = field(default_factory=list)
     has_mined: bool = False

@@ -1,8 +1,9 @@
 """The core: `step` takes the time and some events, and returns what to store, send and compute.
 
 It touches no socket, clock, disk or thread, so the same code runs over ZeroMQ and in the simulator.
-Events only record facts. `_advance` then looks at all the facts and does whatever is due, so the
-order in which they arrived does not matter.
+An event records a fact, answers a peer's request, or delivers blocks that are already final.
+`_advance` then looks at all the facts and does whatever is due: all training, proposing and voting
+starts there, so the order in which the facts arrived does not matter.
 """
 
 from collections.abc import Iterable, Iterator
@@ -94,7 +95,7 @@ class Core:
                     self._on_message(peer, message)
             case LinkChanged(peer, is_up):
                 self.peers.on_link(peer, is_up)
-                self.amnesia.on_link(peer)
+                self.amnesia.on_link(peer, is_up)
                 if is_up:
                     self._outreach.greet(peer)
                     self.amnesia.ask(peer, self.height.held)
@@ -172,8 +173,7 @@ class Core:
             for signed in answer.records:
                 require(signed.signer == self.context.me, "a record that we did not ask for")
                 self._on_record(peer, signed)
-        if self.amnesia.on_answer(peer, answer):
-            self._outreach.send_again(peer)
+        self.amnesia.on_answer(peer, answer)
 
     def _on_blocks(self, peer: Name, commits: tuple[Commit, ...]) -> None:
         require(self._puller.accepts(peer) and commits, "blocks that we did not ask for")
@@ -188,6 +188,8 @@ class Core:
 
     def _advance(self) -> None:
         context = self.context
+        for peer in self.amnesia.check_links():
+            self._outreach.send_again(peer)
         while True:
             self.amnesia.advance(self.worker, self.gate.is_open)
             self.peers.on_status(context.me, self._outreach.get_status())

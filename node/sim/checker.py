@@ -24,6 +24,8 @@ class Checker:
         self._precommitters: dict[Vote, set[Name]] = defaultdict(set)
         self._certifiable: dict[int, Hash] = {}
         self._announced: dict[Name, int] = defaultdict(int)
+        self._signed_through: dict[Name, int] = defaultdict(int)
+        self._forgotten_through: dict[Name, int] = defaultdict(int)
 
     def on_commit(self, name: Name, height: int, commit: Commit) -> None:
         if height == len(self.chains):
@@ -49,10 +51,20 @@ class Checker:
             raise BrokenPromise(f"lost block: {name} had announced {self._announced[name]}")
 
     def on_wipe(self, name: Name) -> None:
+        """Its store is lost, or has gone back in time."""
         self._announced[name] = 0
+        self._forgotten_through[name] = self._signed_through[name]
+
+    def on_silence_set(self, name: Name, silent_through: int) -> None:
+        if silent_through < (forgotten := self._forgotten_through[name]):
+            raise BrokenPromise(f"signs blind: {name} will sign at {forgotten}, which it forgot")
 
     def _on_signed(self, signed: Signed) -> None:
         record = decode(signed.body, Gossiped)
+        if record.height <= self._forgotten_through[signed.signer]:
+            raise BrokenPromise(f"signs blind: {signed.signer} forgot height {record.height}")
+        signed_through = self._signed_through[signed.signer]
+        self._signed_through[signed.signer] = max(signed_through, record.height)
         slot: tuple[object, ...] = (signed.signer, type(record).__name__, record.height)
         if isinstance(record, Proposal | Vote):
             slot += (record.round, getattr(record, "step", ""))

@@ -1,7 +1,9 @@
 """One simulated member: a disk that survives crashes, and a core that does not."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ledger.codec import Name
 from ledger.records import Commit, Signed
@@ -16,6 +18,10 @@ from node.core.machine import Core
 class Disk:
     saved: Saved
     commits: list[Commit] = field(default_factory=list)
+
+    @property
+    def height(self) -> int:
+        return self.saved.state.height
 
     def get_header(self, height: int) -> Signed:
         return self.commits[height - 1].block.header
@@ -35,6 +41,14 @@ class Disk:
         )
 
 
+class Snapshot(NamedTuple):
+    """A whole machine at one moment."""
+
+    disk: Disk
+    core: Core | None
+    events: list[Event]  # that it had yet to handle
+
+
 @dataclass
 class Process:
     signer: Signer
@@ -48,6 +62,7 @@ class Process:
     core: Core | None = None  # None while it is down
     is_frozen: bool = False
     inbox: list[Event] = field(default_factory=list)
+    pending: list[Event] = field(default_factory=list)  # its own, such as results of jobs
     wake_at: float = 0.0
     warnings: list[str] = field(default_factory=list)
 
@@ -57,4 +72,13 @@ class Process:
 
     @property
     def height(self) -> int:
-        return self.disk.saved.state.height
+        return self.disk.height
+
+    @property
+    def may_sign(self) -> bool:
+        return self.core is not None and self.core.amnesia.may_sign
+
+    def take_snapshot(self) -> Snapshot:
+        disk = Disk(self.disk.saved, list(self.disk.commits))
+        core = copy.deepcopy(self.core, {id(self.signer): self.signer, id(self.disk): disk})
+        return Snapshot(disk, core, self.inbox + self.pending)

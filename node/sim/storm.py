@@ -8,19 +8,24 @@ from collections.abc import Callable
 from functools import partial
 
 from ledger.codec import Name
-from ledger.members import get_faulty_max, get_quorum
-from ledger.records import Approval, Transfer
+from ledger.records import Transfer
 from node.attacks.liars import LIARS
 from node.core.events import Orders
 from node.sim.checker import BrokenPromise
-from node.sim.toy import ToyLearner, get_identity, get_member, make_genesis
+from node.sim.collusion import Conspiracy, Filibuster, Gaslight, SplitVotes, Stonewall, TwoFaces
+from node.sim.toy import make_genesis
+from node.sim.twists import TWISTS, Outlook
 from node.sim.world import Weather, World
 
+# Workers, miners, and the liars to allow for.
 _SHAPES = [(3, 1, None)] * 4 + [(3, 2, None), (2, 1, 0), (4, 1, 0), (5, 2, None), (7, 2, None)]
-_KINDS = ("update", "verdict", "proposal", "prevote", "precommit", "status", "blocks")
+_KINDS = (
+    *("update", "verdict", "proposal", "prevote", "precommit"),
+    *("status", "blocks", "certificate", "recalled"),
+)
 _STORM_S = 12.0
 _CALM_S_MAX = 600.0
-_NEWCOMER = "newcomer"
+_INCLUSION_BLOCKS_MAX = 4  # the one under way, two of grace, and the one that must hold it
 
 
 def run_storm(seed: int) -> World:
@@ -28,10 +33,8 @@ def run_storm(seed: int) -> World:
     dice = random.Random(f"storm {seed}")
     workers, miners, byzantine = dice.choice(_SHAPES)
     world = World.of_toys(make_genesis(workers, miners, byzantine, seed=seed), seed)
-    names, chain = list(world.processes), world.chain
-    for name in dice.sample(names, dice.randint(0, chain.faulty_max)):
-        world.processes[name].liar = dice.choice(LIARS)(random.Random(dice.random()))
-        world.checker.liars.add(name)
+    names = list(world.processes)
+    dice.choice([_add_lone_liars, _add_conspiracy])(world, dice)
     for process in world.processes.values():
         process.training_s = dice.uniform(0.3, 1.5)
         world.after(dice.uniform(0, 0.5), partial(world.start, process.name))
@@ -45,12 +48,29 @@ def run_storm(seed: int) -> World:
         world.processes[sender].orders = Orders(
             transfer=Transfer(0, receiver, dice.randint(1, 12_000))
         )
-    twist = dice.choices([_lose_members, _change_members, _lose_store], [6, 2, 2])[0]
+    twist = dice.choices(list(TWISTS), list(TWISTS.values()))[0]
     world.run_for(dice.uniform(1, _STORM_S))
-    gone = twist(world, dice)
-    world.run_for(_STORM_S - world.now)
-    _calm(world, gone)
+    outlook = twist(world, dice)
+    world.run_for(max(0, _STORM_S - world.now))
+    _calm(world, outlook, dice)
     return world
+
+
+def _add_lone_liars(world: World, dice: random.Random) -> None:
+    for name in dice.sample(list(world.processes), dice.randint(0, world.chain.faulty_max)):
+        world.processes[name].liar = dice.choice(LIARS)(random.Random(dice.random()))
+        world.checker.liars.add(name)
+
+
+def _add_conspiracy(world: World, dice: random.Random) -> None:
+    """As many liars as are allowed for, and more often than not the miners, who can do most."""
+    chain = world.chain
+    names = dice.sample(list(chain.members), len(chain.members))
+    if dice.random() < 0.7:
+        names.sort(key=lambda name: name in chain.workers)
+    tactics = [dice.choice([SplitVotes, TwoFaces, TwoFaces, Stonewall])]
+    tactics += [tactic for tactic in (Filibuster, Gaslight) if dice.random() < 0.4]
+    Conspiracy(world, names[: chain.faulty_max], tactics)
 
 
 def _draw_weather(dice: random.Random) -> Weather:
@@ -91,65 +111,46 @@ def _partition(world: World, dice: random.Random) -> None:
 _FAULTS: tuple[Callable[[World, random.Random], None], ...] = (_crash, _freeze, _partition)
 
 
-def _get_honest(world: World) -> list[Name]:
-    return [name for name in world.processes if name not in world.checker.liars]
-
-
-def _lose_members(world: World, dice: random.Random) -> list[Name]:
-    """Picks members that never come back: often so many that every other vote is needed."""
-    chain, honest = world.chain, _get_honest(world)
-    gone = dice.sample(honest, dice.choice([0, len(honest) - chain.quorum]))
-    workers_left = set(honest).difference(gone).intersection(chain.workers)
-    return gone if len(workers_left) >= chain.updates_min else []
-
-
-def _change_members(world: World, dice: random.Random) -> list[Name]:
-    liars, honest = sorted(world.checker.liars), _get_honest(world)
-    leaver = dice.choice(liars or honest)
-    can_shrink = len(liars) - 1 <= get_faulty_max(len(world.processes) - 1, world.genesis.byzantine)
-    adds = not can_shrink or dice.random() < 0.6
-    removes = not adds or dice.random() < 0.4
-    newcomer = get_member(_NEWCOMER, "worker") if adds else None
-    change = Approval(0, newcomer, leaver if removes else None)
-    for name in honest:
-        world.after(dice.uniform(0, 2), partial(world.order, name, Orders(approval=change)))
-    if adds:
-        world.add(_NEWCOMER, get_identity(_NEWCOMER), ToyLearner(_NEWCOMER))
-    return []
-
-
-def _lose_store(world: World, dice: random.Random) -> list[Name]:
-    chain, others = world.chain, len(_get_honest(world)) - 1
-    count, faulty_max = len(chain.members), chain.faulty_max
-    witnesses = count - get_quorum(count, faulty_max) + faulty_max + 1
-    victim = dice.choice(_get_honest(world))
-    workers_left = set(_get_honest(world)).intersection(chain.workers) - {victim}
-    can_go_on = others >= max(chain.quorum, witnesses) and len(workers_left) >= chain.updates_min
-    if can_go_on and chain.state.height > 0:
-        world.wipe(victim)
-        world.start(victim)
-    return []
-
-
-def _calm(world: World, gone: list[Name]) -> None:
+def _calm(world: World, outlook: Outlook, dice: random.Random) -> None:
     """The liars go on lying."""
     world.weather = Weather()
     world.run_for(5)  # for restarts and thaws that are still due
     world.start()
-    if gone:
-        world.kill(*gone)
-        for name in world.processes:
-            world.order(name, Orders(wait_for_all=False))
+    if not outlook.can_go_on:
+        world.run_for(10)
+        return
+    if outlook.gone:
+        world.kill(*outlook.gone)
+        for name, process in world.processes.items():
+            world.order(name, process.orders._replace(wait_for_all=False))
     goal = world.chain.state.round + 2
-    epoch = int(any(process.orders.approval for process in world.processes.values()))
+    live = [world.processes[name] for name in world.honest if name not in outlook.gone]
 
     def has_recovered() -> bool:
         state = world.chain.state
-        return (state.round >= goal and state.epoch == epoch) and all(
-            world.processes[name].disk.saved.state.round >= goal
-            for name in _get_honest(world)
-            if name not in gone and name in world.chain.members
+        return (state.round >= goal and outlook.is_met(world.chain)) and all(
+            process.disk.saved.state.round >= goal and process.may_sign
+            for process in live
+            if process.name in world.chain.members
         )
 
     if not world.run_until(has_recovered, _CALM_S_MAX):
         raise BrokenPromise(f"stall at height {world.chain.state.height}")
+    if any(process.core and process.core.peers.forks for process in live):
+        raise BrokenPromise("false alarm: an honest member reports a fork")
+    if world.checker.liars and dice.random() < 0.3:
+        _check_inclusion(world, [p.name for p in live if p.name in world.chain.members], dice)
+
+
+def _check_inclusion(world: World, live: list[Name], dice: random.Random) -> None:
+    sender, receiver = sorted(dice.sample(live, 2), key=lambda n: -world.chain.members[n].stake)
+    sequence, began = world.chain.state.transfers_made.get(sender, 0), world.chain.state.height
+    world.order(sender, Orders(wait_for_all=False, transfer=Transfer(sequence, receiver, 1)))
+
+    def is_included() -> bool:
+        return world.chain.state.transfers_made.get(sender, 0) > sequence
+
+    limit = began + _INCLUSION_BLOCKS_MAX
+    world.run_until(lambda: is_included() or world.chain.state.height >= limit, _CALM_S_MAX)
+    if not is_included():
+        raise BrokenPromise(f"censored: a transfer of {sender}, since height {began}")

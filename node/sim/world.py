@@ -14,6 +14,7 @@ from ledger.keys import Identity
 from ledger.records import Signed, Vote
 from ledger.signing import Signer
 from ledger.state import Chain
+from node.attacks.liars import distort
 from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
 from node.core.holdings import Gossiped
 from node.core.jobs import Learner, Train, run_job
@@ -21,7 +22,7 @@ from node.core.limits import Limits
 from node.core.machine import Core
 from node.core.wire import Blocks, Gossip, Message
 from node.sim.checker import Checker
-from node.sim.process import Disk, Process
+from node.sim.process import Disk, Process, Snapshot
 from node.sim.toy import ToyLearner, get_identity
 
 Filter = Callable[[Name, Name, Message], bool]  # (sender, receiver, message) -> whether to drop
@@ -63,6 +64,7 @@ class World:
         self.checker = Checker(genesis)
         self._limits = limits or Limits(genesis)
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._dead_links: set[frozenset[Name]] = set()
         self._sequence = itertools.count()
 
     @classmethod
@@ -76,6 +78,10 @@ class World:
     def chain(self) -> Chain:
         """The longest that any honest member has committed."""
         return self.checker.chains[-1]
+
+    @property
+    def honest(self) -> list[Name]:
+        return [name for name in self.processes if name not in self.checker.liars]
 
     def add(self, name: Name, identity: Identity, learner: Learner) -> None:
         disk = Disk(Saved(Chain.start(self.genesis).state))
@@ -107,18 +113,15 @@ class World:
             process.core = process.make_core(
                 self.genesis, process.signer, saved, process.disk, self._limits, self.now
             )
-            process.wake_at = math.inf
             self._post(process, process.orders, 0)
             self._post(process, LearnerReady(), warm_up_s)
-            for other in self.processes.values():
-                if other.core and other is not process:
-                    self._post(process, LinkChanged(other.name, True), 0.01)
-                    self._post(other, LinkChanged(process.name, True), 0.01)
+            self._connect(process)
 
     def kill(self, *names: Name) -> None:
         for process in self._select(names):
             if process.core:
-                process.core, process.inbox, process.is_frozen = None, [], False
+                process.core, process.is_frozen = None, False
+                process.inbox, process.pending = [], []
                 for other in self.processes.values():
                     self._post(other, LinkChanged(process.name, False), 0.005)
 
@@ -127,6 +130,22 @@ class World:
         self.kill(name)
         self.checker.on_wipe(name)
         self.processes[name].disk = Disk(Saved(self.checker.chains[0].state, silent_through=None))
+
+    def restore(self, name: Name, snapshot: Snapshot, with_memory: bool = False) -> None:
+        """Puts back a backup of the disk, or resumes the whole machine where it then was."""
+        self.kill(name)
+        self.checker.on_wipe(name)
+        process = self.processes[name]
+        process.disk = snapshot.disk
+        if with_memory and snapshot.core:
+            process.core = snapshot.core
+            for event in (*snapshot.events, process.orders):
+                self._post(process, event, 0)
+            for peer in self.processes:  # it learns only by and by that its links are dead
+                delay_s = self.random.uniform(0, 1)
+                self._post(process, LinkChanged(peer, False), delay_s)
+                self._reconnect(process, peer, delay_s + 0.01)
+            process.wake_at = math.inf
 
     def freeze(self, name: Name, is_frozen: bool = True) -> None:
         process = self.processes[name]
@@ -152,15 +171,39 @@ class World:
     def _select(self, names: tuple[Name, ...]) -> list[Process]:
         return [self.processes[name] for name in names or self.processes]
 
+    def _connect(self, process: Process) -> None:
+        process.wake_at = math.inf
+        for other in self.processes.values():
+            if other.core and other is not process:
+                self._post(process, LinkChanged(other.name, True), 0.01)
+                self._post(other, LinkChanged(process.name, True), 0.01)
+
+    def _reconnect(self, process: Process, peer: Name, delay_s: float) -> None:
+        """Until then, nothing passes between the two."""
+        other, link = self.processes[peer], frozenset((process.name, peer))
+
+        def connect() -> None:
+            self._dead_links.discard(link)
+            if process.core and other.core and other is not process:
+                self._post(process, LinkChanged(peer, True), 0)
+                self._post(other, LinkChanged(process.name, True), 0)
+
+        self._dead_links.add(link)
+        self.after(delay_s, connect)
+
     def _post(self, process: Process, event: Event, delay_s: float) -> None:
-        core = process.core
+        core, is_local = process.core, not isinstance(event, Received | LinkChanged)
 
         def deliver() -> None:
             if process.core is core:  # as with TCP, a new process gets nothing meant for the old
+                if is_local:
+                    process.pending.remove(event)
                 process.inbox.append(event)
                 self._wake(process, self.now + _POLL_S)
 
         if core:
+            if is_local:
+                process.pending.append(event)
             self.after(delay_s, deliver)
 
     def _wake(self, process: Process, at: float) -> None:
@@ -198,14 +241,20 @@ class World:
     def _write(self, process: Process, effects: Effects) -> None:
         for height, commit in enumerate(effects.writes.commits, process.height + 1):
             self.checker.on_commit(process.name, height, commit)
+        if effects.writes.silent_through:
+            self.checker.on_silence_set(process.name, effects.writes.silent_through)
         process.disk.write(effects.writes)
 
     def _send_all(self, process: Process, core: Core, sends: list[tuple[Name, Message]]) -> None:
+        if self._dead_links:
+            sends = [s for s in sends if frozenset((process.name, s[0])) not in self._dead_links]
         for message in {id(message): message for _, message in sends}.values():
             self.checker.on_send(process.name, message)
-        for peer, honest in sends:
-            for message in process.liar.distort(core, peer, honest) if process.liar else [honest]:
-                self._transmit(process.name, peer, message)
+        if process.liar:
+            lies = distort(process.liar, core, [((peer,), message) for peer, message in sends])
+            sends = [(peer, lie) for (peer,), lie in lies]
+        for peer, message in sends:
+            self._transmit(process.name, peer, message)
 
     def _transmit(self, sender: Name, receiver: Name, message: Message) -> None:
         weather, chance = self.weather, self.random.random

@@ -3,11 +3,17 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from ledger import state
 from ledger.consensus import Consensus
 from node.attacks.liars import LIARS, Flooder
+from node.core import forks
+from node.core.agreement import Agreement
+from node.core.amnesia import Amnesia
+from node.core.business import Docket
 from node.core.context import Context
+from node.core.history import History
 from node.core.holdings import Holdings
 from node.core.wire import Gossip
 from node.sim import storm
@@ -18,9 +24,11 @@ from tests.support.stories import advance, running
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
 def test_storms(first):
+    trained = 0
     for seed in range(first, first + 25):
         print("seed", seed)
-        assert run_storm(seed).chain.state.round >= 2
+        trained += run_storm(seed).chain.state.round >= 2
+    assert trained > 18  # the rest lost so many stores that only safety is promised
 
 
 def test_a_seed_replays_exactly():
@@ -71,18 +79,50 @@ def skip_persisting(patch):
         return authentic
 
     patch.setattr(Context, "publish", publish)
+    never_notice_a_restore(patch)  # or peers would remind it
 
 
-@pytest.mark.parametrize(
-    ("sabotage", "symptom"),
-    [
-        (remove_the_lock_rule, "fork"),
-        (lower_the_quorum, "fork"),
-        (skip_persisting, "signed twice"),
-    ],
-)
+def ignore_certificates(patch):
+    patch.setattr(Agreement, "add_certified", lambda *_: None)
+
+
+def let_miners_omit(patch):
+    patch.setattr(Docket, "get_omission", lambda *_: None)
+
+
+def take_the_rebuilt_for_witnesses(patch):
+    answer = Amnesia.answer
+
+    def vouch(self, *arguments):
+        return replace(answer(self, *arguments), height=self._context.chain.state.height)
+
+    patch.setattr(Amnesia, "answer", vouch)
+
+
+def never_notice_a_restore(patch):
+    patch.setattr(History, "is_forgotten", lambda *_: False)
+
+
+def believe_any_seal(patch):
+    patch.setattr(forks, "check_quorum", lambda *_: None)
+
+
+SABOTAGES = [
+    (remove_the_lock_rule, "fork"),
+    (lower_the_quorum, "fork"),
+    (skip_persisting, "signed twice"),
+    (ignore_certificates, "stall"),
+    (let_miners_omit, "censored|stall"),
+    (take_the_rebuilt_for_witnesses, "signs blind"),
+    (never_notice_a_restore, "signs blind"),
+    (believe_any_seal, "false alarm"),
+]
+
+
+@pytest.mark.parametrize(("sabotage", "symptom"), SABOTAGES)
 def test_storms_catch_a_broken_rule(monkeypatch, sabotage, symptom):
     sabotage(monkeypatch)
+    monkeypatch.setattr(storm, "_CALM_S_MAX", 120)
     with pytest.raises(BrokenPromise, match=symptom):
         for seed in range(200):
             print("seed", seed)

@@ -1,0 +1,104 @@
+"""The one large event in the middle of each storm, and what may be expected after it."""
+
+import random
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ledger.codec import Name
+from ledger.members import get_faulty_max
+from ledger.records import Approval, Vote
+from ledger.signing import read
+from ledger.state import Chain
+from node.core.events import Orders
+from node.sim.process import Process
+from node.sim.toy import ToyLearner, get_identity, get_member
+from node.sim.world import World
+
+_NEWCOMER = "newcomer"
+
+
+class Outlook(NamedTuple):
+    gone: Sequence[Name] = ()  # for good
+    can_go_on: bool = True  # if not, the chain may stop, but it must stay safe
+    is_met: Callable[[Chain], bool] = lambda chain: True
+
+
+def lose_members(world: World, dice: random.Random) -> Outlook:
+    """Some never come back: often so many that every other vote is needed."""
+    chain, honest = world.chain, world.honest
+    gone = dice.sample(honest, dice.choice([0, len(honest) - chain.quorum]))
+    workers_left = set(honest).difference(gone).intersection(chain.workers)
+    return Outlook(gone if len(workers_left) >= chain.updates_min else [])
+
+
+def change_members(world: World, dice: random.Random) -> Outlook:
+    liars, honest = sorted(world.checker.liars), world.honest
+    leaver = dice.choice(liars or honest)
+    can_shrink = len(liars) - 1 <= get_faulty_max(len(world.processes) - 1, world.genesis.byzantine)
+    adds = not can_shrink or dice.random() < 0.6
+    removes = not adds or dice.random() < 0.4
+    newcomer = get_member(_NEWCOMER, "worker") if adds else None
+    change = Approval(0, newcomer, leaver if removes else None)
+    for name in honest:
+        world.after(dice.uniform(0, 2), partial(world.order, name, Orders(approval=change)))
+    if adds:
+        world.add(_NEWCOMER, get_identity(_NEWCOMER), ToyLearner(_NEWCOMER))
+    return Outlook(is_met=lambda chain: chain.state.epoch == 1)
+
+
+def lose_stores(world: World, dice: random.Random) -> Outlook:
+    """Up to three are rebuilt at once, and often hear at first only from members that lag."""
+    chain, honest = world.chain, dice.sample(world.honest, len(world.honest))
+    count = dice.choice([1, 2, 2, 3])
+    victims, others = honest[:count], honest[count:]
+    laggards = others[: dice.choice([0, 1, 1]) * (len(chain.members) - chain.quorum)]
+    if laggards:
+        cut = world.partition(laggards)
+        world.run_until(lambda: world.chain.state.height > chain.state.height + 3, 30)
+        world.run_for(dice.uniform(0, 2))
+        world.filters.remove(cut)
+    cut = world.partition(others[len(laggards) :] if laggards else [])
+    world.after(dice.uniform(1, 4), partial(world.filters.remove, cut))
+    for name in victims:
+        world.wipe(name)
+        world.start(name)
+    return Outlook(can_go_on=_can_spare(world, victims))
+
+
+def go_back_in_time(world: World, dice: random.Random) -> Outlook:
+    """A backup or a machine's snapshot is restored, once enough members are able to tell."""
+    chain, victim = world.chain, dice.choice(world.honest)
+    snapshot = world.processes[victim].take_snapshot()
+    others = [world.processes[name] for name in world.honest if name != victim]
+
+    def is_detectable() -> bool:
+        ahead = [p for p in others if _get_voted_height(p, victim) > snapshot.disk.height + 1]
+        return len(ahead) > len(chain.members) - chain.quorum
+
+    if not world.run_until(is_detectable, 20):
+        return Outlook()
+    world.restore(victim, snapshot, with_memory=dice.random() < 0.5)
+    world.start(victim)
+    return Outlook(can_go_on=_can_spare(world, [victim]))
+
+
+def _get_voted_height(witness: Process, voter: Name) -> int:
+    votes = witness.disk.saved.history.votes if witness.disk.saved.history else ()
+    return next((read(signed, Vote).height for signed in votes if signed.signer == voter), 0)
+
+
+def _can_spare(world: World, muted: Sequence[Name]) -> bool:
+    """Whether the other honest members can train and vote, and vouch for the chain's height."""
+    chain, others = world.chain, set(world.honest).difference(muted)
+    witnesses = len(chain.members) - chain.quorum + chain.faulty_max + 1
+    workers = others.intersection(chain.workers)
+    return len(others) >= max(chain.quorum, witnesses) and len(workers) >= chain.updates_min
+
+
+TWISTS: dict[Callable[[World, random.Random], Outlook], int] = {  # with their weights
+    lose_members: 5,
+    change_members: 2,
+    lose_stores: 2,
+    go_back_in_time: 1,
+}
