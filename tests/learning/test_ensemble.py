@@ -70,6 +70,14 @@ def test_a_large_class_corrects_the_reference_set(mixture):
     assert learned.mean() > prior.mean() + 0.1
 
 
+def test_five_full_components_cover_more_classes_than_five():
+    random, labels = np.random.default_rng(0), np.arange(70) % 7
+    samples = Samples(random.normal(size=(70, 4)) + 30 * random.normal(size=(7, 4))[labels], labels)
+    mixture = FullMixture(4)
+    densities = get_log_density(mixture, mixture.fit(samples, samples), np.float32(samples.inputs))
+    assert densities.min() > -20
+
+
 @pytest.mark.parametrize("readout", ["z", "sample"])
 def test_mixing_equals_mixing_density_matrices(readout):
     settings = {"strategy": "inf", "readout": readout, "qubits": 4, "layers": 2, "classes": 4}
