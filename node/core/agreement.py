@@ -74,6 +74,8 @@ class Agreement:
         self._proposed_rounds.add(record.round)
         self.consensus.on_seen(proposal.signer, record.round)
         try:
+            is_small = len(record.header.body) <= self._context.limits.header_bytes_max
+            require(is_small, "too large to be proposed again")
             header = authenticate(chain, record.header, Header)
             require(len(header.record.outcomes) <= len(chain.workers), "too many updates")
             if record.prevotes:
@@ -154,7 +156,11 @@ class Agreement:
             is_above_doubt = (
                 is_exempt or not collection.is_open or collection.is_covered_by(header.record)
             )
-            if not is_exempt and (omission := self._docket.get_omission(header.record)):
+            # In any lap: liars can make a whole lap fail, but gossip evens out transactions.
+            omission = (
+                None if proposal.record.prevotes else self._docket.get_omission(header.record)
+            )
+            if omission:
                 self._reject(proposal, RuleError(f"it leaves out an overdue {omission}"))
             elif not is_above_doubt and not is_collected and round == self.consensus.round == 0:
                 self._unjudged.append((proposal, header))

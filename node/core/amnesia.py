@@ -101,6 +101,10 @@ class Amnesia:
         self._checked_links.update(checked)
         return checked
 
+    def may_listen(self, peer: Name) -> bool:
+        """Over an unchecked link, votes could lead a snapshot to commit with a second vote."""
+        return peer not in self._unchecked_since or not self.may_sign
+
     def on_own_record(self, peer: Name, signed: Signed, height: int) -> None:
         context = self._context
         if not context.history.is_forgotten(height, signed.digest()):
@@ -114,7 +118,8 @@ class Amnesia:
             )
             self.silent_through = context.effects.writes.silent_through = None
             context.effects.writes.has_forgotten = True
-            self._forgot_at = context.now
+        self._forgot_at = context.now  # even if muted: a snapshot may hold old answers
+        self._witness_heights.clear()
         context.history.forgive_through(height)
         context.store_history()
 

@@ -25,6 +25,7 @@ class Puller:
         self._behind_since = math.inf
         self._asking: Name | None = None
         self._owing: set[Name] = set()
+        self._asked_after: dict[Name, int] = {}
         self._asked_at: dict[Name, float] = defaultdict(lambda: -math.inf)
         self._failed_at: dict[Name, float] = defaultdict(lambda: -math.inf)
 
@@ -38,7 +39,8 @@ class Puller:
         return is_owed
 
     def on_reply(self, peer: Name, was_sound: bool) -> None:
-        if not was_sound:
+        """Old blocks are no delivery, or a liar that sent only those would always be first."""
+        if not was_sound or self._context.chain.state.height == self._asked_after[peer]:
             self._failed_at[peer] = self._context.now
         elif peer == self._asking:
             self._asking = None
@@ -66,6 +68,7 @@ class Puller:
         peer = min(leads, key=lambda name: (self._failed_at[name], self._asked_at[name]))
         self._asking, self._asked_at[peer] = peer, context.now
         self._owing.add(peer)
+        self._asked_after[peer] = height
         context.send([peer], GetBlocks(height))
         context.has_reached(context.now + context.limits.pull_timeout_s)
 

@@ -41,6 +41,10 @@ class History:
         if earlier is None or order > earlier[0]:
             self._votes[signed.signer] = order, signed
 
+    def on_removal(self, name: Name) -> None:
+        """New keys may take that name, and a thief's vote must not stand for their latest."""
+        self._votes.pop(name, None)
+
     def get_latest_vote(self, peer: Name) -> Signed | None:
         return self._votes[peer][1] if peer in self._votes else None
 

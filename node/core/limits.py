@@ -27,8 +27,10 @@ class Limits:
         members, vector_bytes = genesis.members_max, len(genesis.parameters)
         self.evidence_record_bytes_max = 4096 + members * (1024 + 100 * members)
         header_bytes = 3 * self.evidence_record_bytes_max  # it may quote two proposals
+        self.header_bytes_max = header_bytes
+        proposal_bytes = header_bytes + 512 * (members + 1)  # with prevotes, if proposed again
         update_bytes = 1024 + vector_bytes + 9 * genesis.task.class_count
-        self.record_bytes_max = max(header_bytes, update_bytes)
+        self.record_bytes_max = max(proposal_bytes, update_bytes)
         vectors = 2 * members if isinstance(genesis.task.aggregation, Keep) else members + 1
         self.message_bytes_max = BATCH_BYTES + header_bytes + vectors * update_bytes
 

@@ -13,7 +13,7 @@ from ledger.blocks import apply_commit
 from ledger.codec import Name, decode
 from ledger.errors import EncodingError, RuleError, SignatureError, require
 from ledger.genesis import Genesis
-from ledger.records import Commit, Header, Mark, Proposal, Signed, Vote
+from ledger.records import Approval, Commit, Header, Mark, Proposal, Signed, Vote
 from ledger.signing import Signer, read
 from ledger.state import Chain
 from node.core.amnesia import Amnesia
@@ -119,7 +119,8 @@ class Core:
             case Gossip(signed):
                 self._on_record(peer, signed)
             case Certificate(proposal):
-                if self._open(proposal).height == self.chain.next_height:
+                is_current = self._open(proposal).height == self.chain.next_height
+                if is_current and self.amnesia.may_listen(peer):
                     self.height.on_certificate(peer, message)
             case Status():
                 self._on_status(peer, message)
@@ -150,6 +151,8 @@ class Core:
             self.amnesia.on_own_record(peer, signed, record.height)
         elif signed.signer == peer and isinstance(record, Vote):
             self.context.history.on_vote(signed, record)
+        if isinstance(record, Proposal | Vote) and not self.amnesia.may_listen(peer):
+            return  # the peer sends it again
         if record.height == self.chain.next_height:
             self.height.on_record(peer, signed, record)
         elif record.height > self.chain.next_height:
@@ -227,6 +230,8 @@ class Core:
             )
 
         context.chain = chain
+        if header.approvals and (removed := read(header.approvals[0], Approval).remove):
+            context.history.on_removal(removed)
         context.store_history()
         self.docket.on_commit(header)
         self._outreach.sign_requests()

@@ -2,10 +2,18 @@
 
 from msgspec.structs import replace
 
-from ledger.records import Approval
-from node.core.events import Orders
+from ledger.records import Approval, Vote
+from node.core.events import Orders, Received
+from node.core.wire import Gossip
 from node.sim.toy import ToyLearner, get_identity, get_member
-from tests.support.stories import advance, drop, get_headers, get_stored_votes, running
+from tests.support.stories import (
+    advance,
+    drop,
+    get_headers,
+    get_stored_votes,
+    get_warnings,
+    running,
+)
 
 NEWCOMER = get_member("worker-7", "worker")
 
@@ -79,3 +87,28 @@ def test_a_rebuilt_node_that_hears_only_laggards_stays_silent():
     world.start("worker-0")
     world.run_for(20)
     assert world.processes["worker-0"].disk.saved.silent_through is None
+
+
+def test_a_thiefs_vote_from_the_far_future_does_not_hide_its_successors_restore():
+    world, name, keys = running(workers=4, miners=1), "worker-3", get_identity("fresh")
+    vote = world.processes[name].signer.sign(Vote(2**40, 0, "prevote", None)).signed
+    for other in world.processes.keys() - {name}:
+        world.processes[other].inbox.append(Received(name, Gossip(vote)))
+    world.kill(name)
+    successor = replace(
+        world.chain.members[name], signing_key=keys.signing_key, link_key=keys.link_key
+    )
+    approve(world, Approval(0, successor, name), 5)
+    assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
+    world.checker.on_wipe(name)
+    world.add(name, keys, ToyLearner(name))
+    backup = world.processes[name].take_snapshot()
+    world.start(name)
+    assert world.run_until(
+        lambda: name in get_last_workers(world) and world.processes[name].may_sign, 30
+    )
+    advance(world, 3)
+    world.restore(name, backup)
+    world.start(name)
+    world.run_for(0.5)
+    assert get_warnings(world, name, "gone back in time")

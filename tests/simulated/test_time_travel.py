@@ -6,6 +6,7 @@ from ledger.records import Approval
 from node.core.events import Orders
 from node.core.limits import Limits
 from node.core.waiting import TOO_MANY_MUTED, explain_wait
+from node.core.wire import Gossip
 from node.sim.checker import Checker
 from node.sim.toy import ToyLearner, get_identity, make_genesis
 from node.sim.world import World
@@ -166,3 +167,44 @@ def test_both_sides_of_a_fork_name_its_height(changes_members, blocks_after):
     for name in restored:
         assert world.processes[name].core.peers.forks == {witness: agreed + 1}
         assert len(get_warnings(world, name, f"forked at height {agreed + 1}")) == 1
+
+
+def test_a_snapshot_taken_while_muted_does_not_trust_the_heights_it_heard_then():
+    world, victim = running(workers=4, miners=1), "worker-0"
+    world.wipe(victim)
+    drop(world, "blocks")
+    world.start(victim)
+    world.run_for(1)
+    snapshot = world.processes[victim].take_snapshot()
+    world.filters.clear()
+    advance(world, 10)
+    assert world.processes[victim].may_sign
+    drop(world, "blocks")
+    world.restore(victim, snapshot, with_memory=True)
+    drop(world, "update")
+    world.run_for(2)
+    world.filters.clear()
+    advance(world, 5)
+    assert world.processes[victim].may_sign
+
+
+def test_a_snapshot_does_not_complete_a_quorum_with_a_vote_that_it_cast_otherwise():
+    world, victim, witness = running(workers=3, miners=1), "worker-0", "worker-1"
+    snapshot = world.processes[victim].take_snapshot()
+    drop(world, "proposal", receivers=[victim])
+    drop(world, "certificate")
+    drop(world, "precommit", senders=["miner-0"])
+    drop(world, "precommit", receivers=["miner-0"])
+    drop(world, "precommit", senders=[witness, "worker-2"])
+    assert world.run_until(lambda: get_stored_votes(world, victim, "precommit"), 10)
+    assert get_stored_votes(world, victim, "precommit")[0].block is None
+    world.run_for(0.1)
+    world.filters.clear()
+    world.filters.append(  # as a liar would, relay all but the victim's own records
+        lambda _, to, m: isinstance(m, Gossip) and (to != victim or m.record.signer == victim)
+    )
+    drop(world, "recalled", receivers=[victim])
+    drop(world, "precommit", senders=["miner-0"])
+    world.restore(victim, snapshot, with_memory=True)
+    world.run_for(3)
+    assert world.processes[victim].height == 3
