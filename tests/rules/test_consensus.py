@@ -101,3 +101,21 @@ def test_replaying_its_own_votes_restores_the_round_and_the_lock():
         consensus.on_vote("me", *cast)
     consensus.on_proposal(3, X)
     assert (consensus.round, consensus.get_lock(), drain(consensus)) == (3, Backed(2, X), [])
+
+
+def test_line_38_only_a_precommit_locks():
+    consensus = Consensus("me", 3, 1)
+    consensus.on_proposal(0, X)
+    assert (drain(consensus), consensus.get_lock()) == ([Cast(0, "prevote", X)], None)
+
+
+def test_a_quorum_for_an_unknown_block_settles_nothing():
+    consensus = Consensus("me", 3, 1)
+    hear(consensus, "abc", 0, "prevote", X)
+    assert not consensus.is_settled(0, "prevote", X)
+    consensus.on_valid(X)
+    assert consensus.is_settled(0, "prevote", X)
+
+
+def test_a_member_that_may_not_vote_awaits_no_proposal():
+    assert Consensus(None, 3, 1).get_timers() == []
