@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-import launcher  # noqa: F401  (limits NumPy and JAX to one thread)
+import bqfl  # noqa: F401  (limits NumPy and JAX to one thread)
 
 NAMES = (
     "engine",

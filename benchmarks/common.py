@@ -12,10 +12,10 @@ from typing import Any
 import click
 import psutil
 
-from launcher.cluster import Cluster
-from launcher.folder import RunFolder
-from launcher.launch import launch
-from launcher.task import resolve
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.local.launch import launch
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.settings import resolve
 from tests.support.clusters import BQFL, ROOT
 
 _PEERS_PYTHON = ROOT / ".venv-peers/bin/python"

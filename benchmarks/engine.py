@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.common import start_peer
 from benchmarks.gradients import Case, make_model, time_calls
-from qnn.fusion import fuse
-from qnn.networks.quantum import QuantumNetwork
+from bqfl.qnn.engine.fusion import fuse
+from bqfl.qnn.networks.quantum import QuantumNetwork
 
 HEADLINES = [Case("paper", 8, layers, 128) for layers in (6, 48)]
 OTHERS = [

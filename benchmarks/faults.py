@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import start_cluster
-from launcher.cluster import Cluster
-from launcher.recovery import get_first_commit_times, read_commit_times
-from node.store import Store
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.local.recovery import get_first_commit_times, read_commit_times
+from bqfl.node.storage.store import Store
 from tests.support.clusters import get_height, wait_until
 
 WINDOW_S = 4.0

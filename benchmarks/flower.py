@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.common import run_command, start_peer, watch_memory
-from launcher.folder import RunFolder
-from launcher.hosts import on_loopback
-from launcher.recovery import get_first_commit_times, read_commit_times
-from ledger.codec import unpack_vector
-from node.chains import StoredChain
-from node.home import find_homes
-from node.report import read_report
-from qnn.arrays import Floats
-from qnn.data.samples import Samples
+from bqfl.launcher.local.recovery import get_first_commit_times, read_commit_times
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.ledger.codec import unpack_vector
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import find_homes
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import make_toy_cluster, wait_until
 
 GOAL = 0.97

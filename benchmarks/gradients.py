@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qnn.arrays import Floats
-from qnn.circuits import SHIPPED
-from qnn.model import Model
-from qnn.networks.quantum import QuantumNetwork
-from qnn.spec import Quantum
-from qnn.tracing import trace_shipped
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.engine.circuits import SHIPPED
+from bqfl.qnn.engine.tracing import trace_shipped
+from bqfl.qnn.model import Model
+from bqfl.qnn.networks.quantum import QuantumNetwork
+from bqfl.qnn.spec import Quantum
 
 CLASSES = 4  # as many as the fewest qubits can read out
 _TIMING_S = 0.5

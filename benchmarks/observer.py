@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 
 from benchmarks.common import start_cluster
-from launcher.folder import RunFolder
-from qnn.data.samples import Samples
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import wait_until
 
 TASKS = {"grad": {"rounds": 100}, "avg": {"rounds": 8}, "inf": {"rounds": 8, "local_epochs": 5}}

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import run_command
-from launcher.research.measured import record_folder
-from ledger.codec import encode
-from node.core.wire import Message
-from node.sim.toy import make_genesis
-from node.sim.world import World
+from bqfl.launcher.research.measured import record_folder
+from bqfl.ledger.codec import encode
+from bqfl.node.core.wire import Message
+from bqfl.node.sim.toy import make_genesis
+from bqfl.node.sim.world import World
 from tests.support.stories import advance
 
 MINERS, ROUNDS, SIMULATED_BLOCKS = 2, 30, 3

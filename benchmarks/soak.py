@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import get_pss, start_cluster, time_command
-from launcher.cluster import Cluster
-from launcher.recovery import read_commit_times
-from node.report import read_report
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.local.recovery import read_commit_times
+from bqfl.node.status.report import read_report
 from tests.support.clusters import bqfl, get_height, wait_until
 
 USUAL_BLOCKS, BLOCKS, WINDOW = 300, 5000, 500

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from launcher.research.runner import Trial, run_simulated
-from qnn.data.files import load_own
+from bqfl.launcher.research.runner import Trial, run_simulated
+from bqfl.qnn.data.files import load_own
 
 SPLITS = range(100, 104)
 TABLES = {

@@ -1,7 +1,26 @@
 """BQFL's Python interface: run a task, open its chain, and use the model. See docs/python.md."""
 
-from launcher.api import ERRORS, OpenChain, Prediction, open_chain, run
-from launcher.local import Summary
-from qnn.scores import Scores
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+# One compute thread a process, or nine processes fight over the cores. NumPy and JAX read these
+# once, as they load, so they are set before anything else is imported.
+os.environ.setdefault("PJRT_NPROC", "1")
+os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 __all__ = ["ERRORS", "OpenChain", "Prediction", "Scores", "Summary", "open_chain", "run"]
+
+if TYPE_CHECKING:
+    from bqfl.launcher.api import ERRORS, OpenChain, Prediction, Scores, Summary, open_chain, run
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads the interface on first use, since every node imports this package as well."""
+        if name not in __all__:
+            raise AttributeError(f"module 'bqfl' has no attribute {name!r}")
+        return getattr(importlib.import_module("bqfl.launcher.api"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

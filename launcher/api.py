@@ -6,24 +6,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
-from launcher.claims import claim
-from launcher.errors import UserError
-from launcher.folder import RunFolder
-from launcher.task import check_settings
-from ledger.codec import unpack_vector
-from ledger.errors import RuleError
-from node.chains import StoredChain
-from node.errors import NodeError
-from node.explorer import describe_block, describe_genesis
-from qnn.arrays import Array, Floats
-from qnn.errors import LearningError
-from qnn.scores import Scores, Tally
+from bqfl.launcher.errors import ERRORS, UserError
+from bqfl.launcher.local.run import Summary, run_silently
+from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.settings import check_settings
+from bqfl.ledger.codec import unpack_vector
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.explorer import describe_block, describe_genesis
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.scores import Scores, Tally
 
 if TYPE_CHECKING:
-    from launcher.local import Summary
-    from qnn.data.raw import Raw
+    from bqfl.qnn.data.raw import Raw
 
-ERRORS = (UserError, NodeError, LearningError, RuleError)  # mistakes that a user can put right
+__all__ = ["ERRORS", "OpenChain", "Prediction", "Scores", "Summary", "open_chain", "run"]
 
 
 class Prediction(NamedTuple):
@@ -31,10 +28,8 @@ class Prediction(NamedTuple):
     probabilities: Array  # [sample, class], in the order of `OpenChain.classes`
 
 
-def run(out: str | Path | None = None, **settings: Any) -> "Summary":
+def run(out: str | Path | None = None, **settings: Any) -> Summary:
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
-    from launcher.local import run_silently
-
     given = check_settings(settings)
     with claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
@@ -85,8 +80,8 @@ class OpenChain:
         self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
     ) -> Scores:
         """Takes whatever `--data` does, or (samples, their class names)."""
-        from launcher.labelled import fit_to_task, read_labelled
-        from qnn.data.files import read_array
+        from bqfl.launcher.labelled import fit_to_task, read_labelled
+        from bqfl.qnn.data.files import read_array
 
         if isinstance(data, str | Path):
             raw = read_labelled(data, label, self.stored)
@@ -100,9 +95,9 @@ class OpenChain:
         return Tally(self.classes, samples.labels, predictions).scores
 
     def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
-        from qnn.data.files import read_array, read_file
-        from qnn.data.raw import Raw, conform
-        from qnn.prediction import match_background
+        from bqfl.qnn.data.files import read_array, read_file
+        from bqfl.qnn.data.raw import Raw, conform
+        from bqfl.qnn.prediction import match_background
 
         reference, columns = self.stored.reference.inputs, self.stored.spec.inputs.columns
         if isinstance(samples, Raw):
@@ -120,8 +115,8 @@ class OpenChain:
 
     def export(self, path: str | Path, worker: str | None = None) -> None:
         """Writes `.npz` or `.qasm`. An `inf` model has a circuit for each `worker`."""
-        from qnn.export import to_npz, to_qasm
-        from qnn.networks.quantum import QuantumNetwork
+        from bqfl.qnn.export import to_npz, to_qasm
+        from bqfl.qnn.networks.quantum import QuantumNetwork
 
         path, classifier = Path(path), self.stored.classifier
         if path.suffix.lower() == ".npz":

@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ledger.blocks import apply_commit, check_quorum
-from ledger.codec import Hash, Name
-from ledger.errors import RuleError
-from ledger.genesis import Genesis
-from ledger.records import Block
-from ledger.state import Chain, State
-from node.errors import NodeError
-from node.home import Home
-from node.report import count_lost_blocks, describe_loss, read_last_report
-from node.store import Store
+from bqfl.ledger.blocks import apply_commit, check_quorum
+from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.records import Block
+from bqfl.ledger.state import Chain, State
+from bqfl.node.errors import NodeError
+from bqfl.node.status.report import count_lost_blocks, describe_loss, read_last_report
+from bqfl.node.storage.home import Home
+from bqfl.node.storage.store import Store
 
 
 class Side(NamedTuple):

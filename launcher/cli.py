@@ -10,8 +10,7 @@ import threading
 
 import click
 
-from launcher.api import ERRORS
-from launcher.commands import (
+from bqfl.launcher.commands import (
     chain,
     init,
     member,
@@ -23,7 +22,8 @@ from launcher.commands import (
     status,
     verify,
 )
-from node.errors import DeadEnd
+from bqfl.launcher.errors import ERRORS
+from bqfl.node.errors import DeadEnd
 
 _CURES = {
     errno.ENOSPC: "; free some space and start again",
@@ -68,7 +68,7 @@ def _run_command() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class names may be in any script
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("qnn").setLevel(logging.INFO)
+    logging.getLogger("bqfl.qnn").setLevel(logging.INFO)
     try:
         return int(bqfl.main(prog_name="bqfl", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

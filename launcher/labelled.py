@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher.errors import UserError
-from launcher.folder import RunFolder
-from node.assembly import get_spec
-from node.chains import StoredChain
-from node.home import Home
-from qnn.data.files import read_file, read_test_part
-from qnn.data.published import NAMES, SAMPLE, load_published
-from qnn.data.raw import Raw, conform, to_samples
-from qnn.data.samples import Samples
-from qnn.errors import LearningError
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.node.process.assembly import get_spec
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.storage.home import Home
+from bqfl.qnn.data.files import read_file, read_test_part
+from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
+from bqfl.qnn.data.raw import Raw, conform, to_samples
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
 
 
 def fit_to_task(raw: Raw, stored: StoredChain) -> Samples:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ledger.aggregation import aggregate
-from ledger.codec import Hash, Name, sha256
-from ledger.consensus import Step
-from ledger.errors import require
-from ledger.membership import get_approved_change, get_members_after
-from ledger.records import (
+from bqfl.ledger.aggregation.step import aggregate
+from bqfl.ledger.codec import Hash, Name, sha256
+from bqfl.ledger.consensus import Step
+from bqfl.ledger.errors import require
+from bqfl.ledger.records import (
     Approval,
     Block,
     Commit,
@@ -24,14 +23,15 @@ from ledger.records import (
     Verdict,
     Vote,
 )
-from ledger.rewards import get_rewards
-from ledger.signing import Authentic, Signer, authenticate
-from ledger.stake import settle
-from ledger.state import Chain, State
-from ledger.validation import Ruling, check_update, check_verdict, get_reputation_after, judge
+from bqfl.ledger.rewards import get_rewards
+from bqfl.ledger.signing import Authentic, Signer, authenticate
+from bqfl.ledger.state import Chain, State
+from bqfl.ledger.transactions.membership import get_approved_change, get_members_after
+from bqfl.ledger.transactions.stake import settle
+from bqfl.ledger.validation import Ruling, check_update, check_verdict, get_reputation_after, judge
 
 
-class Business(NamedTuple):
+class Transactions(NamedTuple):
     """What a block may do besides training."""
 
     approvals: Sequence[Authentic[Approval]] = ()
@@ -39,7 +39,7 @@ class Business(NamedTuple):
     evidence: Evidence | None = None
 
 
-NO_BUSINESS = Business()
+NO_TRANSACTIONS = Transactions()
 
 
 class Contents(NamedTuple):
@@ -47,7 +47,7 @@ class Contents(NamedTuple):
 
     updates: Sequence[Authentic[Update]]
     verdicts: Sequence[Authentic[Verdict]]
-    business: Business = NO_BUSINESS
+    transactions: Transactions = NO_TRANSACTIONS
 
 
 class Executed(NamedTuple):
@@ -74,7 +74,7 @@ def replay(
     contents = Contents(
         updates,
         [authenticate(chain, verdict, Verdict) for verdict in claimed.verdicts],
-        Business(
+        Transactions(
             [authenticate(chain, approval, Approval) for approval in claimed.approvals],
             [authenticate(chain, transfer, Transfer) for transfer in claimed.transfers],
             claimed.evidence,
@@ -128,7 +128,7 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
     rulings = judge(chain, contents.updates, contents.verdicts)
     state = _train(chain, rulings)
     earned = get_rewards(chain, miner, rulings) if state.round > chain.state.round else Counter()
-    approvals, transfers, evidence = contents.business
+    approvals, transfers, evidence = contents.transactions
     state, rewards = settle(
         chain, replace(state, height=chain.next_height), earned, transfers, evidence
     )
@@ -155,7 +155,7 @@ def _check_contents(chain: Chain, contents: Contents) -> None:
     lists: tuple[Sequence[Authentic[Record]], ...] = (
         contents.updates,
         contents.verdicts,
-        contents.business.transfers,
+        contents.transactions.transfers,
     )
     for kind, records in zip(("updates", "verdicts", "transfers"), lists, strict=True):
         signers = [record.signer for record in records]

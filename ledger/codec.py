@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from ledger.errors import EncodingError
+from bqfl.ledger.errors import EncodingError
 
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,39}\Z"
 

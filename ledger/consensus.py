@@ -8,7 +8,7 @@ stored but read off this member's own votes, so replaying those votes restores a
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from ledger.codec import Hash, Name
+from bqfl.ledger.codec import Hash, Name
 
 Step = Literal["prevote", "precommit"]
 Timer = Literal["propose", "prevote", "precommit"]

@@ -4,9 +4,9 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ledger.codec import Name, encode, sha256
-from ledger.members import Member
-from ledger.records import Election
+from bqfl.ledger.codec import Name, encode, sha256
+from bqfl.ledger.members import Member
+from bqfl.ledger.records import Election
 
 
 def elect(members: Sequence[Member], validator_count: int, seed: int, height: int) -> Election:

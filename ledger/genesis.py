@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from ledger.codec import Count, Data, Hash, encode, sha256, unpack_vector
-from ledger.errors import require
-from ledger.members import Member, check_members
+from bqfl.ledger.codec import Count, Data, Hash, encode, sha256, unpack_vector
+from bqfl.ledger.errors import require
+from bqfl.ledger.members import Member, check_members
 
 CHAIN_FORMAT = 1
 SCORE_MAX = 1000
@@ -23,7 +23,7 @@ class Average(Data, frozen=True, tag="average"):
     """Updates are parameters, and the new model is their weighted mean (FedAvg)."""
 
 
-class Keep(Data, frozen=True, tag="keep"):
+class PerWorkerModels(Data, frozen=True, tag="keep"):
     """The model is each worker's latest update in a row, with its weight as the first value."""
 
 
@@ -47,7 +47,7 @@ class Screening(Data, frozen=True):
     combination: Combination = "mean"
 
 
-class Pay(Data, frozen=True):
+class RewardSchedule(Data, frozen=True):
     update: Count
     verdict: Count
     block: Count
@@ -59,9 +59,9 @@ class Task(Data, frozen=True):
     rounds: Count
     seed: Count
     class_count: Count
-    aggregation: Average | Keep | Adam
+    aggregation: Average | PerWorkerModels | Adam
     screening: Screening
-    pay: Pay
+    pay: RewardSchedule
     reference_hash: Hash
     learning: bytes  # says how to train and score; opaque to the ledger
 
@@ -83,7 +83,7 @@ class Genesis(Data, frozen=True, dict=True):
         return max(32, 2 * len(self.members))
 
 
-def get_stake_min(pay: Pay, member_count: int) -> int:
+def get_stake_min(pay: RewardSchedule, member_count: int) -> int:
     """Ten times the most that a block pays, so that early luck does not snowball."""
     return 10 * (pay.block + member_count * (pay.update + pay.verdict))
 

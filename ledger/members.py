@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ledger.codec import Count, Data, Name
-from ledger.errors import require
-from ledger.keys import PublicKey, is_weak_link_key, is_weak_signing_key
+from bqfl.ledger.codec import Count, Data, Name
+from bqfl.ledger.errors import require
+from bqfl.ledger.keys import PublicKey, is_weak_link_key, is_weak_signing_key
 
 Role = Literal["worker", "miner", "observer"]
 

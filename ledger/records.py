@@ -3,11 +3,11 @@
 import functools
 from typing import Literal
 
-from ledger.codec import Count, Data, Hash, Name, sha256
-from ledger.consensus import Step
-from ledger.genesis import Score
-from ledger.keys import Signature
-from ledger.members import Member
+from bqfl.ledger.codec import Count, Data, Hash, Name, sha256
+from bqfl.ledger.consensus import Step
+from bqfl.ledger.genesis import Score
+from bqfl.ledger.keys import Signature
+from bqfl.ledger.members import Member
 
 Standing = Literal["accepted", "refused", "late"]
 
@@ -35,7 +35,7 @@ class Update(Data, frozen=True, tag="update"):
     values: bytes
 
 
-class Mark(Data, frozen=True):
+class UpdateScore(Data, frozen=True):
     update: Hash
     score: Score
     expected_norm: float | None
@@ -44,7 +44,7 @@ class Mark(Data, frozen=True):
 class Verdict(Data, frozen=True, tag="verdict"):
     height: Count
     parent: Hash
-    marks: tuple[Mark, ...]
+    marks: tuple[UpdateScore, ...]
 
 
 class Approval(Data, frozen=True, tag="approval"):

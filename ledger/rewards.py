@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ledger.codec import Name
-from ledger.state import Chain
-from ledger.validation import Ruling
+from bqfl.ledger.codec import Name
+from bqfl.ledger.state import Chain
+from bqfl.ledger.validation import Ruling
 
 
 def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> Counter[Name]:

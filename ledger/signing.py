@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ledger.codec import Hash, Name, decode, encode
-from ledger.errors import SignatureError
-from ledger.keys import Identity, is_signature_valid
-from ledger.records import Record, Signed
-from ledger.state import Chain
+from bqfl.ledger.codec import Hash, Name, decode, encode
+from bqfl.ledger.errors import SignatureError
+from bqfl.ledger.keys import Identity, is_signature_valid
+from bqfl.ledger.records import Record, Signed
+from bqfl.ledger.state import Chain
 
 R = TypeVar("R", bound=Record, covariant=True)
 Kind = TypeVar("Kind", bound=Record)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from ledger.codec import Data, Hash, Name, sha256
-from ledger.election import elect
-from ledger.genesis import Genesis
-from ledger.members import Member, get_faulty_max, get_quorum
-from ledger.records import Election
+from bqfl.ledger.codec import Data, Hash, Name, sha256
+from bqfl.ledger.election import elect
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.members import Member, get_faulty_max, get_quorum
+from bqfl.ledger.records import Election
 
 
 class Moments(Data, frozen=True):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ledger.codec import Hash, Name, unpack_vector
-from ledger.errors import require
-from ledger.records import Mark, Outcome, Standing, Update, Verdict
-from ledger.signing import Authentic
-from ledger.state import Chain
+from bqfl.ledger.codec import Hash, Name, unpack_vector
+from bqfl.ledger.errors import require
+from bqfl.ledger.records import Outcome, Standing, Update, UpdateScore, Verdict
+from bqfl.ledger.signing import Authentic
+from bqfl.ledger.state import Chain
 
 
 class Ruling(NamedTuple):
@@ -77,14 +77,14 @@ def is_passing(chain: Chain, worker: Name, score: int) -> bool:
 def judge(
     chain: Chain, updates: Sequence[Authentic[Update]], verdicts: Sequence[Authentic[Verdict]]
 ) -> list[Ruling]:
-    marks: dict[Hash, dict[Name, Mark]] = defaultdict(dict)
+    marks: dict[Hash, dict[Name, UpdateScore]] = defaultdict(dict)
     for verdict in verdicts:
         for mark in verdict.record.marks:
             marks[mark.update][verdict.signer] = mark
     return [_rule(chain, update, marks[update.digest]) for update in updates]
 
 
-def _rule(chain: Chain, update: Authentic[Update], marks: dict[Name, Mark]) -> Ruling:
+def _rule(chain: Chain, update: Authentic[Update], marks: dict[Name, UpdateScore]) -> Ruling:
     """Either ruling takes f + 1 validators, so f liars can neither pass nor refuse an update."""
     f = chain.faulty_max
     passed_by = tuple(

@@ -4,18 +4,18 @@ from typing import Protocol
 
 import numpy as np
 
-from qnn.arrays import Array, Floats
-from qnn.data.samples import Samples
-from qnn.densities import make_mixture
-from qnn.encoding import make_encoder
-from qnn.ensemble import Ensemble
-from qnn.model import Model
-from qnn.networks.base import Network
-from qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
-from qnn.networks.quantum import QuantumNetwork
-from qnn.spec import Perceptron, Quantum, Spec
-from qnn.strategies.base import Strategy
-from qnn.strategies.grad import ERROR_MAX, GradientStrategy
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.encodings.amplitude import make_encoder
+from bqfl.qnn.methods.base import Strategy
+from bqfl.qnn.methods.densities import make_mixture
+from bqfl.qnn.methods.ensemble import Ensemble
+from bqfl.qnn.methods.grad import ERROR_MAX, GradientStrategy
+from bqfl.qnn.model import Model
+from bqfl.qnn.networks.base import Network
+from bqfl.qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
+from bqfl.qnn.networks.quantum import QuantumNetwork
+from bqfl.qnn.spec import Perceptron, Quantum, Spec
 
 
 class Predictor(Protocol):
@@ -61,13 +61,13 @@ class Classifier:
         """The others are imported on demand, since their libraries take seconds to load."""
         arguments = self.spec, self.model, encoded_shard, self.reference
         if self.spec.privacy:
-            from qnn.strategies.private import PrivateStrategy
+            from bqfl.qnn.methods.private import PrivateStrategy
 
             return PrivateStrategy(*arguments)
         if self.spec.strategy == "grad":
             return GradientStrategy(*arguments)
-        from qnn.strategies.avg import AveragingStrategy
-        from qnn.strategies.inf import InferenceStrategy
+        from bqfl.qnn.methods.avg import AveragingStrategy
+        from bqfl.qnn.methods.inf import InferenceStrategy
 
         local = AveragingStrategy(*arguments)
         if self.ensemble:

@@ -8,12 +8,12 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
-from qnn.arrays import Array, Floats
-from qnn.classifier import Classifier
-from qnn.errors import LearningError
-from qnn.fusion import decompose, fix, matrix_of
-from qnn.networks.quantum import QuantumNetwork
-from qnn.spec import Fixed
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.classifier import Classifier
+from bqfl.qnn.engine.fusion import decompose, fix, matrix_of
+from bqfl.qnn.errors import LearningError
+from bqfl.qnn.networks.quantum import QuantumNetwork
+from bqfl.qnn.spec import Fixed
 
 # Permutations of basis states, as CNOT and Toffoli gates on the positions of their own qubits.
 _AS_CONTROLLED_NOTS: dict[tuple[int, ...], list[tuple[int, ...]]] = {

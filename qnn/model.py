@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qnn.arrays import Array, Floats, Mask
-from qnn.networks.base import Network
+from bqfl.qnn.arrays import Array, Floats, Mask
+from bqfl.qnn.networks.base import Network
 
 _NO_LABEL = -1  # marks the samples that only pad a chunk
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from qnn.arrays import Array
-from qnn.data.raw import resize
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.raw import resize
 
 _DIGIT_BOX_SHARE = 20 / 28  # MNIST fits each digit in 20 pixels of 28
 
@@ -18,10 +18,10 @@ class Rank(NamedTuple):
 
 
 def rank(classes: Sequence[str], chances: Array) -> list[list[Rank]]:
-    orders = np.argsort(-chances, axis=1, kind="stable").tolist()
+    requests = np.argsort(-chances, axis=1, kind="stable").tolist()
     return [
         [Rank(classes[i], row[i]) for i in order]
-        for row, order in zip(chances.tolist(), orders, strict=True)
+        for row, order in zip(chances.tolist(), requests, strict=True)
     ]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnn.arrays import Array
+from bqfl.qnn.arrays import Array
 
 _LUCK_DEVIATIONS = 2.0  # guessing beats this about one time in forty
 _LEAD_MIN = 0.05  # of the way from chance to perfect; a large test set can prove a useless lead

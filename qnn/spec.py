@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Strategy = Literal["grad", "avg", "inf", "classical"]
+StrategyName = Literal["grad", "avg", "inf", "classical"]
 Encoding = Literal["vanilla", "mean", "half"]
 Readout = Literal["trained", "z", "sample"]
 Density = Literal["low-rank", "gaussian"]
@@ -86,7 +86,7 @@ class Privacy(_Stored, frozen=True):
 
 
 class Spec(_Stored, frozen=True):
-    strategy: Strategy
+    strategy: StrategyName
     classes: tuple[str, ...]
     inputs: Inputs
     network: Quantum | Perceptron | Convolutional

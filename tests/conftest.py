@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-import launcher  # noqa: F401  (limits NumPy and JAX to one thread)
+import bqfl  # noqa: F401  (limits NumPy and JAX to one thread)
 from tests.support.clusters import make_toy_cluster
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from launcher.api import open_chain
-from launcher.audit import audit
-from node.home import Home
-from node.store import Store
+from bqfl.launcher.api import open_chain
+from bqfl.launcher.audit import audit
+from bqfl.node.storage.home import Home
+from bqfl.node.storage.store import Store
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.gz"))
 

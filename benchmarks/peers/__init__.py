@@ -3,4 +3,4 @@
 Peers share our data, loss and training loop, so that only the simulator or the framework differs.
 """
 
-import launcher  # noqa: F401  (gives peers the same settings of JAX: one thread, no hand-over)
+import bqfl  # noqa: F401  (gives peers the same settings of JAX: one thread, no hand-over)

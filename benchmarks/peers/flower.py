@@ -15,9 +15,9 @@ import flwr
 import numpy as np
 from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 
-from ledger.codec import unpack_vector
-from ledger.genesis import Adam, Genesis
-from node.home import Home, find_homes
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.genesis import Adam, Genesis
+from bqfl.node.storage.home import Home, find_homes
 
 _LAYER_ANGLES_PER_QUBIT = 3
 _CONTRACTOR, _CHUNK_SIZE = "plain-experimental", 64  # its fastest, at 8 and 9 qubits
@@ -67,11 +67,11 @@ class Client(flwr.client.NumPyClient):
 
     def __init__(self, home: Home, simulator: str) -> None:
         from benchmarks.peers import simulators
-        from node.assembly import get_spec
-        from node.learner import QnnLearner
-        from qnn.circuits import paper
-        from qnn.classifier import Classifier
-        from qnn.data.samples import Samples
+        from bqfl.node.process.assembly import get_spec
+        from bqfl.node.process.learner import QnnLearner
+        from bqfl.qnn.classifier import Classifier
+        from bqfl.qnn.data.samples import Samples
+        from bqfl.qnn.engine.circuits import paper
 
         genesis = home.read_genesis()
         classifier = Classifier(get_spec(genesis), home.read_reference(genesis))
@@ -84,9 +84,9 @@ class Client(flwr.client.NumPyClient):
         self._learner, self._memory = QnnLearner(genesis, name, classifier, shard), b""
 
     def fit(self, parameters: list[np.ndarray], config: dict[str, Any]) -> Any:
-        from node.core.jobs import Attempt, Train
+        from bqfl.node.core.jobs import Attempt, TrainJob
 
-        job = Train(Attempt(config["round"], 0), parameters[0].tobytes(), (), self._memory)
+        job = TrainJob(Attempt(config["round"], 0), parameters[0].tobytes(), (), self._memory)
         trained = self._learner.train(job)
         self._memory = trained.memory
         return [unpack_vector(trained.values).copy()], sum(trained.label_counts), {}

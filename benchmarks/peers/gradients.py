@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from benchmarks.gradients import Case, make_model, time_calls
 from benchmarks.peers import simulators
 from benchmarks.peers.lightning import LightningModel
-from qnn.circuits import SHIPPED
-from qnn.model import Model
+from bqfl.qnn.engine.circuits import SHIPPED
+from bqfl.qnn.model import Model
 
 _CHUNK_AMPLITUDES = (2**14, 2**16)  # a large batch is faster in pieces, and may not fit whole
 

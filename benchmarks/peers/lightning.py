@@ -12,9 +12,9 @@ from scipy.special import softmax
 
 from benchmarks.gradients import CLASSES, Case
 from benchmarks.peers.simulators import PennyLaneCircuit
-from qnn.arrays import Array, Floats
-from qnn.circuits import SHIPPED
-from qnn.networks.quantum import Z_GAIN
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.engine.circuits import SHIPPED
+from bqfl.qnn.networks.quantum import Z_GAIN
 
 
 class LightningModel:

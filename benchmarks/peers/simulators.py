@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qnn.circuits import CircuitFunction
+from bqfl.qnn.engine.circuits import CircuitFunction
 
 Simulate = Callable[[jax.Array, jax.Array], jax.Array]
 Apply = Callable[[jax.Array, jax.Array, int], jax.Array]  # (states, angles, layers) -> states

@@ -4,11 +4,11 @@ from typing import Any
 import click
 import msgspec
 
-from launcher.commands.options import PATH, json_option
-from launcher.commands.tables import print_json, print_table
-from launcher.errors import UserError
-from node.chains import StoredChain
-from node.explorer import describe_block, describe_genesis, summarise_block
+from bqfl.launcher.commands.options import PATH, json_option
+from bqfl.launcher.commands.tables import print_json, print_table
+from bqfl.launcher.errors import UserError
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.explorer import describe_block, describe_genesis, summarise_block
 
 _LATEST_BLOCKS = 20
 

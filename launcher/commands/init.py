@@ -4,16 +4,16 @@ from typing import Any
 
 import click
 
-from launcher import docker
-from launcher.claims import claim
-from launcher.commands.options import PATH, task_options
-from launcher.disk import describe_bytes, estimate_home_bytes
-from launcher.errors import UserError
-from launcher.folder import RunFolder
-from launcher.hosts import HTTP, on_loopback, parse_addresses, parse_assignments
-from launcher.task import Task, get_roles, read_config, resolve
-from ledger.state import Chain
-from node.net.addresses import Address
+from bqfl.launcher.commands.options import PATH, task_options
+from bqfl.launcher.deploy import docker
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.disk import describe_bytes, estimate_home_bytes
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.hosts import HTTP, on_loopback, parse_addresses, parse_assignments
+from bqfl.launcher.setup.settings import TaskSettings, get_roles, read_config, resolve
+from bqfl.ledger.state import Chain
+from bqfl.node.net.addresses import Address
 
 _MOUNTED_TASK = Path("/task/task.toml")
 
@@ -107,7 +107,7 @@ def _confirm_compose(target: RunFolder, given: dict[str, Any]) -> None:
     click.echo(f"keeping the keys and genesis of chain {fingerprint}")
 
 
-def _write_compose(folder: Path, task: Task, given: dict[str, Any]) -> None:
+def _write_compose(folder: Path, task: TaskSettings, given: dict[str, Any]) -> None:
     path = folder / "docker-compose.yml"
     if path.exists():
         raise UserError(f"{path} exists; remove it, or choose another folder")

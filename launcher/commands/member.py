@@ -3,18 +3,18 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from launcher.blueprint import make_member
-from launcher.commands.options import FILE, PATH
-from launcher.errors import UserError
-from launcher.hosts import parse_addresses
-from launcher.parties import Card, load_card
-from ledger.membership import get_members_after
-from ledger.records import Approval, Transfer
-from ledger.stake import check_transfer
-from node.chains import StoredChain
-from node.files import write_toml
-from node.home import Home, find_homes
-from node.report import describe_change
+from bqfl.launcher.commands.options import FILE, PATH
+from bqfl.launcher.deploy.parties import Card, load_card
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.hosts import parse_addresses
+from bqfl.launcher.setup.task_setup import make_member
+from bqfl.ledger.records import Approval, Transfer
+from bqfl.ledger.transactions.membership import get_members_after
+from bqfl.ledger.transactions.stake import check_transfer
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.report import describe_change
+from bqfl.node.storage.files import write_toml
+from bqfl.node.storage.home import Home, find_homes
 
 
 @click.group()

@@ -4,10 +4,10 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from launcher.api import open_chain
-from launcher.commands.options import PATH, json_option
-from launcher.commands.tables import print_json, print_table
-from launcher.errors import UserError
+from bqfl.launcher.api import open_chain
+from bqfl.launcher.commands.options import PATH, json_option
+from bqfl.launcher.commands.tables import print_json, print_table
+from bqfl.launcher.errors import UserError
 
 _RUNNERS_UP = 2
 
@@ -21,7 +21,7 @@ def predict(path: Path, file: Path, as_json: bool) -> None:
 
     FILE is an image, a folder of images, a CSV table, or an .npz, .npy or IDX file.
     """
-    from qnn.prediction import rank
+    from bqfl.qnn.prediction import rank
 
     with open_chain(path) as chain:
         raw = chain.read(file)
@@ -124,9 +124,9 @@ def evaluate(
 
 
 def _evaluate_on_devices(folder: Path, shots: tuple[int, ...], noise: tuple[float, ...]) -> None:
-    from launcher.folder import RunFolder
-    from launcher.research.devices import evaluate_on_devices
-    from launcher.research.exhibits import publish
+    from bqfl.launcher.research.devices import evaluate_on_devices
+    from bqfl.launcher.research.exhibits import publish
+    from bqfl.launcher.setup.folder import RunFolder
 
     if not RunFolder(folder).test_path.exists():
         raise UserError(f"{folder} has no test set; give --data, or a folder made by `bqfl run`")

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from launcher.commands.options import PATH, device_option
-from node import rebuilding
-from node.home import Home, find_homes
-from node.report import read_report
-from qnn.backend import Device, use_device
+from bqfl.launcher.commands.options import PATH, device_option
+from bqfl.node.status import rebuilding
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home, find_homes
+from bqfl.qnn.engine.backend import Device, use_device
 
 
 @click.command()
@@ -24,7 +24,7 @@ def node(
     `bqfl run` in progress. After the last round it goes on serving blocks to its peers.
     """
     use_device(device)
-    from node.main import run_node
+    from bqfl.node.process.main import run_node
 
     run_node(Home(home), is_supervised=supervised, wait_for_all=not no_wait, compiled=compiled)
 

@@ -1,4 +1,4 @@
-"""Turns the fields of `Task` into options, so that each setting is defined once."""
+"""Turns the fields of `TaskSettings` into options, so that each setting is defined once."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -8,7 +8,13 @@ from typing import Any
 import click
 from msgspec import inspect
 
-from launcher.task import STRATEGY_DEFAULTS, Task, get_flag, override, read_config
+from bqfl.launcher.setup.settings import (
+    STRATEGY_DEFAULTS,
+    TaskSettings,
+    get_flag,
+    override,
+    read_config,
+)
 
 Command = Callable[..., Any]
 
@@ -26,7 +32,7 @@ device_option = click.option(
 
 def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Passes the command `given`: only what the user set, with options overriding the file."""
-    info = inspect.type_info(Task)
+    info = inspect.type_info(TaskSettings)
     assert isinstance(info, inspect.StructType)
     fields = [field for field in info.fields if field.name not in without]
 

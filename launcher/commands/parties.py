@@ -6,25 +6,25 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from launcher.blueprint import Blueprint
-from launcher.commands.options import FILE, PATH, task_options
-from launcher.errors import UserError
-from launcher.folder import furnish
-from launcher.hosts import get_bind, parse_addresses
-from launcher.parties import Card, Invitation, load_card, load_invitation
-from launcher.task import resolve
-from ledger.codec import Name
-from ledger.genesis import Genesis
-from ledger.keys import Identity
-from ledger.members import Role
-from node.assembly import get_spec
-from node.files import write_toml
-from node.home import Home, Settings, read_circuit
-from node.net.addresses import parse_peer_address
-from qnn.data.published import NAMES, load_published
-from qnn.data.samples import Samples
-from qnn.data.splits import hold_out_reference
-from qnn.spec import Quantum
+from bqfl.launcher.commands.options import FILE, PATH, task_options
+from bqfl.launcher.deploy.parties import Card, Invitation, load_card, load_invitation
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.folder import populate_home
+from bqfl.launcher.setup.hosts import get_bind, parse_addresses
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.ledger.codec import Name
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.keys import Identity
+from bqfl.ledger.members import Role
+from bqfl.node.net.addresses import parse_peer_address
+from bqfl.node.process.assembly import get_spec
+from bqfl.node.storage.files import write_toml
+from bqfl.node.storage.home import Home, Settings, read_circuit
+from bqfl.qnn.data.published import NAMES, load_published
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.splits import hold_out_reference
+from bqfl.qnn.spec import Quantum
 
 out_option = click.option("--out", type=PATH, required=True, help="The invitation to write.")
 
@@ -73,9 +73,11 @@ def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     """
     members = [load_card(path) for path in cards]
     addresses = parse_addresses({member.name: member.address for member in members})
-    blueprint = Blueprint(resolve(given))
-    made = blueprint.make_genesis(member.applicant for member in members)
-    Invitation(made, blueprint.reference, {name: str(a) for name, a in addresses.items()}).save(out)
+    task_setup = TaskSetup(resolve(given))
+    made = task_setup.make_genesis(member.applicant for member in members)
+    Invitation(made, task_setup.reference, {name: str(a) for name, a in addresses.items()}).save(
+        out
+    )
     click.echo(f"send {out} to every member\nfingerprint {made.hash.hex()}")
 
 
@@ -126,7 +128,7 @@ def join(
     parse_addresses(peers | {settings.name: settings.advertise})
     target.write_settings(replace(settings, peers=peers))
     target.store_path.unlink(missing_ok=True)  # from a join that was cut short
-    furnish(target, made, reference, shard, code)
+    populate_home(target, made, reference, shard, code)
     click.echo(f"fingerprint {made.hash.hex()}")
     own = settings.name, settings.role, identity.signing_key, identity.link_key
     if own not in [(m.name, m.role, m.signing_key, m.link_key) for m in made.members]:
@@ -137,8 +139,8 @@ def join(
 def _load_shard(
     data: str, label: str | None, wanted: str | None, made: Genesis, reference: Samples
 ) -> Samples:
-    from qnn.data.files import read_file
-    from qnn.data.raw import conform, to_samples
+    from bqfl.qnn.data.files import read_file
+    from bqfl.qnn.data.raw import conform, to_samples
 
     spec, shape = get_spec(made), reference.inputs.shape[1:]
     if data.lower() in NAMES:

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from launcher.commands.options import PATH, Command
-from launcher.interrupts import catch_interrupts
-from launcher.research.delay import DelayModel
+from bqfl.launcher.commands.options import PATH, Command
+from bqfl.launcher.local.interrupts import catch_interrupts
+from bqfl.launcher.research.delay import DelayModel
 
 _DELAY_HELP = {
     "gate_seconds": "time of one gate",
@@ -47,9 +47,9 @@ def report(folder: Path, model: DelayModel) -> None:
 
     Writes PNG files, CSV files and one HTML page into DIR/report.
     """
-    from launcher.research import figures
-    from launcher.research.exhibits import publish
-    from launcher.research.measured import record_folder
+    from bqfl.launcher.research import figures
+    from bqfl.launcher.research.exhibits import publish
+    from bqfl.launcher.research.measured import record_folder
 
     record = record_folder(folder, checkpoints=30)
     systems = {record.task["strategy"]: [record]}
@@ -85,10 +85,10 @@ def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: Dela
     robustness  each attack against each strategy, and other defences
     privacy     accuracy under a privacy budget, and what an update leaks
     """
-    from launcher.research.exhibits import publish
-    from launcher.research.experiments import EXPERIMENTS
-    from launcher.research.experiments.plan import Plan
-    from launcher.research.runner import run_trials
+    from bqfl.launcher.research.exhibits import publish
+    from bqfl.launcher.research.experiments import EXPERIMENTS
+    from bqfl.launcher.research.experiments.plan import Plan
+    from bqfl.launcher.research.runner import run_trials
 
     catch_interrupts()
     plan = Plan(range(seeds or (2 if quick else 3)), quick, model)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from launcher.claims import claim
-from launcher.commands.options import PATH, device_option, task_options
-from launcher.commands.verify import print_audit
-from launcher.folder import RunFolder
-from launcher.interrupts import catch_interrupts
-from launcher.task import get_roles
-from ledger.members import get_faulty_max, get_quorum
-from node.net.addresses import Address
-from node.observer.server import get_url
-from qnn.backend import Device, use_device
+from bqfl.launcher.commands.options import PATH, device_option, task_options
+from bqfl.launcher.commands.verify import print_audit
+from bqfl.launcher.local.interrupts import catch_interrupts
+from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.settings import get_roles
+from bqfl.ledger.members import get_faulty_max, get_quorum
+from bqfl.node.net.addresses import Address
+from bqfl.node.observer.server import get_url
+from bqfl.qnn.engine.backend import Device, use_device
 
 if TYPE_CHECKING:
-    from launcher.local import Summary
-    from launcher.recovery import Recovery
+    from bqfl.launcher.local.recovery import Recovery
+    from bqfl.launcher.local.run import Summary
 
 
 @click.command()
@@ -43,11 +43,11 @@ def run(
       bqfl run --chaos 7
     """
     use_device(device)
-    from launcher import local
-    from launcher.chaos import load_schedule
-    from launcher.cli import main
-    from launcher.launch import launch
-    from launcher.views import open_view
+    from bqfl.launcher.cli import main
+    from bqfl.launcher.local import run as local
+    from bqfl.launcher.local.chaos import load_schedule
+    from bqfl.launcher.local.launch import launch
+    from bqfl.launcher.local.views import open_view
 
     catch_interrupts()
     folder = RunFolder(click.get_current_context().with_resource(claim(out)))

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import click
 
-from launcher.commands.options import PATH, json_option
-from launcher.commands.tables import print_json, print_table
-from launcher.dead_ends import get_dead_ends
-from node.home import find_homes
-from node.report import (
+from bqfl.launcher.commands.options import PATH, json_option
+from bqfl.launcher.commands.tables import print_json, print_table
+from bqfl.launcher.local.dead_ends import get_dead_ends
+from bqfl.node.status.report import (
     Report,
     describe_condition,
     describe_loss,
@@ -16,6 +15,7 @@ from node.report import (
     get_condition,
     read_report,
 )
+from bqfl.node.storage.home import find_homes
 
 _ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
 

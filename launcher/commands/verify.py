@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from launcher.audit import Finding, Side, audit
-from launcher.commands.options import PATH
-from launcher.dead_ends import describe_far_forks
-from node.home import Home, find_homes
-from node.report import read_report
+from bqfl.launcher.audit import Finding, Side, audit
+from bqfl.launcher.commands.options import PATH
+from bqfl.launcher.local.dead_ends import describe_far_forks
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home, find_homes
 
 
 @click.command()

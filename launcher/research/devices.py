@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher.api import OpenChain
-from launcher.errors import UserError
-from launcher.research.exhibits import Chart
-from qnn.arrays import Array, Floats
-from qnn.data.samples import Samples
-from qnn.hardware import measure_with_noise, measure_with_shots
-from qnn.networks.quantum import QuantumNetwork
+from bqfl.launcher.api import OpenChain
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.research.exhibits import Chart
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.engine.hardware import measure_with_noise, measure_with_shots
+from bqfl.qnn.networks.quantum import QuantumNetwork
 
 
 def evaluate_on_devices(

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from launcher.research.delay import DelayModel
-from launcher.research.exhibits import Chart, Exhibit, Series, Table, summarise
-from launcher.research.record import Record
+from bqfl.launcher.research.delay import DelayModel
+from bqfl.launcher.research.exhibits import Chart, Exhibit, Series, Table, summarise
+from bqfl.launcher.research.record import RunRecord
 
-Systems = Mapping[str, Sequence[Record]]
+Systems = Mapping[str, Sequence[RunRecord]]
 
 _PHASES = ("training", "validation", "block generation", "commit", "communication")
 
@@ -35,7 +35,7 @@ def _chart_each(
     title: str,
     note: str,
     axes: tuple[str, str],
-    pick: Callable[[Record], Mapping[Any, float]],
+    pick: Callable[[RunRecord], Mapping[Any, float]],
     scale: float = 1,
 ) -> Chart:
     panels = {
@@ -83,7 +83,7 @@ def draw_learning(systems: Systems) -> Iterator[Exhibit]:
     )
 
 
-def draw_recall(record: Record) -> Table:
+def draw_recall(record: RunRecord) -> Table:
     rows = [(name, summarise([recall])) for name, recall in record.recall.items()]
     balanced = statistics.fmean(record.recall.values())
     note = f"On the whole test set. Their mean, the balanced accuracy, is {balanced:.2%}."
@@ -118,12 +118,12 @@ def draw_timings(systems: Systems, model: DelayModel) -> Iterator[Exhibit]:
     }
     for phase, note in notes.items():
 
-        def pick(record: Record, phase: str = phase) -> Mapping[int, float]:
+        def pick(record: RunRecord, phase: str = phase) -> Mapping[int, float]:
             return record.timings.get(phase, {})
 
         yield _chart_each(systems, f"{phase.capitalize()} time", note, ("round", "ms"), pick, 1000)
 
-    def get_median(record: Record, phase: str) -> float:
+    def get_median(record: RunRecord, phase: str) -> float:
         return statistics.median(record.timings.get(phase, {0: 0.0}).values())
 
     yield Table(

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from launcher.blueprint import Blueprint
-from launcher.research.exhibits import Exhibit, Picture, Table, summarise
-from launcher.research.simulation import simulate
-from launcher.task import resolve
-from ledger.codec import unpack_vector
-from ledger.records import Update
-from ledger.signing import read
-from node.core.jobs import Attempt, Train
-from node.learner import QnnLearner
-from qnn.arrays import Floats
-from qnn.inversion import Inverter
-from qnn.spec import Quantum
-from qnn.strategies.grad import GradientStrategy
+from bqfl.launcher.research.exhibits import Exhibit, Picture, Table, summarise
+from bqfl.launcher.research.simulation import simulate
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.records import Update
+from bqfl.ledger.signing import read
+from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.node.process.learner import QnnLearner
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.methods.grad import GradientStrategy
+from bqfl.qnn.methods.inversion import Inverter
+from bqfl.qnn.spec import Quantum
 
 _SHOWN = 12
 
@@ -65,12 +65,12 @@ def measure_leakage(settings: dict[str, Any]) -> Iterator[Exhibit]:
 
 
 def _attack(settings: dict[str, Any]) -> list[_Attempt]:
-    blueprint = Blueprint(resolve(settings))
-    world, classifier = simulate(blueprint), blueprint.classifier
-    network, commits = blueprint.spec.network, world.processes["worker-0"].disk.commits
+    task_setup = TaskSetup(resolve(settings))
+    world, classifier = simulate(task_setup), task_setup.classifier
+    network, commits = task_setup.spec.network, world.processes["worker-0"].disk.commits
     assert isinstance(network, Quantum)
     inverter, attempts = Inverter(network.circuit, classifier.reference), []
-    dealt = blueprint.deal_shards()
+    dealt = task_setup.deal_shards()
     shards = {name: classifier.encode_samples(shard) for name, shard in dealt.items()}
     heights = [len(commits) * share // 4 - 1 for share in (1, 2, 3, 4)]
     for state, signed in itertools.chain.from_iterable(
@@ -80,7 +80,9 @@ def _attack(settings: dict[str, Any]) -> list[_Attempt]:
         shard, update = shards[signed.signer], read(signed, Update)
         owner = QnnLearner(world.genesis, signed.signer, classifier, dealt[signed.signer])
         assert isinstance(owner.strategy, GradientStrategy)
-        job = Train(Attempt(state.round, state.attempt), state.parameters, state.held_classes, b"")
+        job = TrainJob(
+            Attempt(state.round, state.attempt), state.parameters, state.held_classes, b""
+        )
         random = owner.get_random(job)
         rows = owner.strategy.draw_batch(random)
         others = random.choice(

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from launcher.errors import UserError
-from launcher.folder import RunFolder
-from launcher.research.record import Record, record_chain
-from node.chains import StoredChain
-from node.errors import NodeError
-from node.home import find_homes
-from node.stopwatch import Timing
-from node.store import Store
-from qnn.data.samples import Samples
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.research.record import RunRecord, record_chain
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.node.errors import NodeError
+from bqfl.node.process.stopwatch import Timing
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.storage.home import find_homes
+from bqfl.node.storage.store import Store
+from bqfl.qnn.data.samples import Samples
 
 
-def record_folder(path: Path, checkpoints: int) -> Record:
+def record_folder(path: Path, checkpoints: int) -> RunRecord:
     folder = RunFolder(path)
     if not folder.is_set_up:
         raise UserError(f"{path} is not a run's folder; give one made by `bqfl run` or `bqfl init`")

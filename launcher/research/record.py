@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from launcher.task import Task, get_attacks, to_settings
-from ledger.blocks import apply_commit
-from ledger.codec import unpack_vector
-from ledger.genesis import Genesis
-from ledger.records import Commit, Header, Update
-from ledger.signing import read
-from ledger.state import Chain
-from node.attacks.learners import BACKDOOR_TARGET, add_trigger
-from qnn.classifier import Classifier
-from qnn.data.samples import Samples
-from qnn.densities import LowRankMixture
-from qnn.scores import Tally
+from bqfl.launcher.setup.settings import TaskSettings, get_attacks, to_settings
+from bqfl.ledger.blocks import apply_commit
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.records import Commit, Header, Update
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.node.attacks.learners import BACKDOOR_TARGET, add_trigger
+from bqfl.qnn.classifier import Classifier
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.densities import LowRankMixture
+from bqfl.qnn.scores import Tally
 
 PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
 
 Curve = dict[int, float]  # by round
 
 
-class Record(Struct, kw_only=True):
+class RunRecord(Struct, kw_only=True):
     task: dict[str, Any]
     unconfirmed: list[str] = []  # of `task`, as in summary.json
     is_simulated: bool = True
@@ -51,15 +51,15 @@ class Record(Struct, kw_only=True):
 
 
 def record_chain(
-    task: Task,
+    task: TaskSettings,
     genesis: Genesis,
     commits: Iterable[Commit],
     classifier: Classifier,
     test: Samples,
     checkpoints: int,
-) -> Record:
+) -> RunRecord:
     """Replays the chain in one pass, so memory does not grow with it."""
-    record, chain = Record(task=to_settings(task)), Chain.start(genesis)
+    record, chain = RunRecord(task=to_settings(task)), Chain.start(genesis)
     encoded, every = classifier.encode_samples(test), max(1, task.rounds // checkpoints)
     latest: dict[str, Update] = {}
     standings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -121,8 +121,8 @@ class _Draws:
 
 
 def _describe_model(
-    record: Record,
-    task: Task,
+    record: RunRecord,
+    task: TaskSettings,
     chain: Chain,
     classifier: Classifier,
     test: Samples,
@@ -152,8 +152,8 @@ def _describe_model(
 
 
 def _describe_workers(
-    record: Record,
-    task: Task,
+    record: RunRecord,
+    task: TaskSettings,
     chain: Chain,
     classifier: Classifier,
     test: Samples,

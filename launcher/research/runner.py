@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from launcher.blueprint import Blueprint
-from launcher.claims import claim
-from launcher.folder import RunFolder
-from launcher.interrupts import raise_if_interrupted
-from launcher.local import run_silently
-from launcher.research.measured import record_folder
-from launcher.research.record import Record, record_chain
-from launcher.research.simulation import simulate
-from launcher.task import Task, resolve, to_settings
-from node.files import write_whole
+from bqfl.launcher.local.interrupts import raise_if_interrupted
+from bqfl.launcher.local.run import run_silently
+from bqfl.launcher.research.measured import record_folder
+from bqfl.launcher.research.record import RunRecord, record_chain
+from bqfl.launcher.research.simulation import simulate
+from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.settings import TaskSettings, resolve, to_settings
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.node.storage.files import write_whole
 
 
 class Trial(NamedTuple):
@@ -33,7 +33,7 @@ class Trial(NamedTuple):
     checkpoints: int = 1
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskSettings:
         return resolve(self.settings)
 
     @property
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
         return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:16]
 
 
-Results = list[tuple[Trial, Record]]
+Results = list[tuple[Trial, RunRecord]]
 
 
 def run_trials(trials: Sequence[Trial], folder: Path, say: Callable[[str], None]) -> Results:
@@ -62,12 +62,12 @@ def run_trials(trials: Sequence[Trial], folder: Path, say: Callable[[str], None]
             f"{record.accuracy:.2%}; about {minutes_left:.0f} min left"
         )
     return [
-        (trial, msgspec.json.decode((folder / f"{trial.key}.json").read_bytes(), type=Record))
+        (trial, msgspec.json.decode((folder / f"{trial.key}.json").read_bytes(), type=RunRecord))
         for trial in trials
     ]
 
 
-def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, Record]]:
+def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, RunRecord]]:
     """Real runs have the machine to themselves, so that their timings mean something."""
     for trial in (trial for trial in trials if trial.is_real):
         with claim(folder / trial.key) as path:
@@ -85,11 +85,11 @@ def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, Rec
             yield from pool.imap_unordered(run_simulated, simulated)
 
 
-def run_simulated(trial: Trial) -> tuple[Trial, Record]:
-    blueprint = Blueprint(trial.task)
-    world = simulate(blueprint, trial.absent)
+def run_simulated(trial: Trial) -> tuple[Trial, RunRecord]:
+    task_setup = TaskSetup(trial.task)
+    world = simulate(task_setup, trial.absent)
     commits = max((process.disk.commits for process in world.processes.values()), key=len)
-    test, classifier = blueprint.dataset.test, blueprint.classifier
+    test, classifier = task_setup.dataset.test, task_setup.classifier
     return trial, record_chain(
-        blueprint.task, world.genesis, commits, classifier, test, trial.checkpoints
+        task_setup.task, world.genesis, commits, classifier, test, trial.checkpoints
     )

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 
-from launcher.blueprint import Applicant, Blueprint
-from launcher.task import get_attacks, get_roles
-from ledger.codec import Hash
-from ledger.records import Mark
-from node.assembly import assemble, get_limits
-from node.core.events import Orders
-from node.core.jobs import Learner, Score, Train, Trained
-from node.sim.toy import get_identity
-from node.sim.world import World
+from bqfl.launcher.setup.settings import get_attacks, get_roles
+from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.ledger.codec import Hash
+from bqfl.ledger.records import UpdateScore
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core.jobs import Learner, ScoreJob, Trained, TrainJob
+from bqfl.node.process.assembly import assemble, get_limits
+from bqfl.node.sim.toy import get_identity
+from bqfl.node.sim.world import World
 
 _IDLE_BLOCKS_MAX = 20
 _VIRTUAL_S_PER_ROUND_MAX = 60
@@ -19,48 +19,48 @@ _VIRTUAL_S_PER_ROUND_MAX = 60
 class _SharedScoring:
     """Honest validators all give an update the same mark, so it is computed once."""
 
-    def __init__(self, learner: Learner, scorer: Learner, marks: dict[Hash, Mark]) -> None:
+    def __init__(self, learner: Learner, scorer: Learner, marks: dict[Hash, UpdateScore]) -> None:
         self._learner, self._scorer, self._marks = learner, scorer, marks
 
-    def train(self, job: Train) -> Trained:
+    def train(self, job: TrainJob) -> Trained:
         return self._learner.train(job)
 
-    def score(self, job: Score) -> Mark:
+    def score(self, job: ScoreJob) -> UpdateScore:
         if job.digest not in self._marks:
             self._marks[job.digest] = self._scorer.score(job)
         return self._marks[job.digest]
 
 
-def simulate(blueprint: Blueprint, absent: Collection[str] = ()) -> World:
+def simulate(task_setup: TaskSetup, absent: Collection[str] = ()) -> World:
     """Ends with the last round, or when the chain has stopped training."""
     roles, attacks, shards = (
-        get_roles(blueprint.task),
-        get_attacks(blueprint.task),
-        blueprint.deal_shards(),
+        get_roles(task_setup.task),
+        get_attacks(task_setup.task),
+        task_setup.deal_shards(),
     )
     identities = {name: get_identity(name) for name in roles}
-    genesis = blueprint.make_genesis(
+    genesis = task_setup.make_genesis(
         Applicant(name, roles[name], keys.signing_key, keys.link_key)
         for name, keys in identities.items()
     )
     world = World(genesis, limits=get_limits(genesis))
-    world.weather.delay_s = (0.001, 0.001)  # so that messages arrive in batches, which is faster
+    world.network.delay_s = (0.001, 0.001)  # so that messages arrive in batches, which is faster
     world.checker.liars.update(attacks)
-    marks: dict[Hash, Mark] = {}
-    scorer = assemble(genesis, "", None, blueprint.reference, None).load_learner(
-        blueprint.classifier
+    marks: dict[Hash, UpdateScore] = {}
+    scorer = assemble(genesis, "", None, task_setup.reference, None).load_learner(
+        task_setup.classifier
     )
     for name in [name for name in roles if name not in absent]:
         attack = attacks.get(name)
         make_core, load_learner = assemble(
-            genesis, name, shards.get(name), blueprint.reference, attack
+            genesis, name, shards.get(name), task_setup.reference, attack
         )
-        learner: Learner = load_learner(blueprint.classifier)
+        learner: Learner = load_learner(task_setup.classifier)
         if not attack or attack.kind != "vote-flip":
             learner = _SharedScoring(learner, scorer, marks)
         world.add(name, identities[name], learner)
         process = world.processes[name]
-        process.make_core, process.orders = make_core, Orders(wait_for_all=not absent)
+        process.make_core, process.requests = make_core, OperatorRequests(wait_for_all=not absent)
         process.training_s = process.scoring_s = 0
     world.start()
     world.run_until(

@@ -9,12 +9,12 @@ import numpy as np
 import optax
 from scipy.special import logsumexp
 
-from launcher.blueprint import Blueprint
-from launcher.research.exhibits import Exhibit, Table
-from launcher.task import resolve
-from qnn.arrays import Array, Floats
-from qnn.data.samples import Samples
-from qnn.networks.base import Network
+from bqfl.launcher.research.exhibits import Exhibit, Table
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.networks.base import Network
 
 _CLASS_SIZES = (1, 2, 31, 64, 300)
 _SHADOWS = 4
@@ -56,11 +56,13 @@ def measure_small_shards(seed: int) -> Iterator[Exhibit]:
 
 def attack_density(density: str, count: int, seed: int, **settings: Any) -> float:
     """The AUC of a likelihood-ratio test, for a class of `count` samples."""
-    blueprint = Blueprint(resolve({"strategy": "inf", "density": density, "seed": seed} | settings))
-    classifier, random = blueprint.classifier, np.random.default_rng(seed)
+    task_setup = TaskSetup(
+        resolve({"strategy": "inf", "density": density, "seed": seed} | settings)
+    )
+    classifier, random = task_setup.classifier, np.random.default_rng(seed)
     assert classifier.ensemble
     mixture = classifier.ensemble.mixture
-    pool = classifier.encode_samples(blueprint.train.take(blueprint.train.labels == 3))
+    pool = classifier.encode_samples(task_setup.train.take(task_setup.train.labels == 3))
     evaluate = jax.jit(lambda values, x: mixture.get_log_densities(mixture.prepare(values), x))
 
     def get_likelihoods(fitted: Array, tested: Array) -> Array:
@@ -84,16 +86,16 @@ def attack_density(density: str, count: int, seed: int, **settings: Any) -> floa
 
 def attack_update(settings: dict[str, Any], samples: int = 4) -> tuple[float, float]:
     """Returns the cosine with a lone sample of (its class's mean, the best guess at it)."""
-    blueprint = Blueprint(resolve(settings))
-    classifier, random = blueprint.classifier, np.random.default_rng(blueprint.task.seed)
-    parameters, reference = classifier.initialise(blueprint.task.seed), classifier.reference
+    task_setup = TaskSetup(resolve(settings))
+    classifier, random = task_setup.classifier, np.random.default_rng(task_setup.task.seed)
+    parameters, reference = classifier.initialise(task_setup.task.seed), classifier.reference
     match = _make_matcher(classifier.network, is_state=reference.inputs.ndim == 2)
-    held, cosines = np.ones(len(blueprint.spec.classes), bool), []
-    for row in random.choice(len(blueprint.train.labels), samples, replace=False):
-        shard: Samples = classifier.encode_samples(blueprint.train.take(slice(row, row + 1)))
+    held, cosines = np.ones(len(task_setup.spec.classes), bool), []
+    for row in random.choice(len(task_setup.train.labels), samples, replace=False):
+        shard: Samples = classifier.encode_samples(task_setup.train.take(slice(row, row + 1)))
         strategy = classifier.make_strategy(shard, parameters)
         sent = strategy.train(parameters, held, b"", random).values
-        gradient = sent if blueprint.task.strategy == "grad" else parameters - sent
+        gradient = sent if task_setup.task.strategy == "grad" else parameters - sent
         start = reference.inputs[reference.labels == shard.labels[0]].mean(axis=0)
         guesses = np.asarray(match(parameters, gradient, shard.labels[0], start))
         guesses, truth = guesses.reshape(_STEPS, -1), shard.inputs.ravel()

@@ -4,11 +4,11 @@ import random
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from ledger.records import Update
-from node.attacks.kinds import Attack
-from node.attacks.liars import Censor, Equivocator, Forger, Liar, distort
-from node.core.events import Effects, Event
-from node.core.machine import Core
+from bqfl.ledger.records import Update
+from bqfl.node.attacks.kinds import Attack
+from bqfl.node.attacks.liars import Censor, Equivocator, Forger, Liar, distort
+from bqfl.node.core.events import Effects, Event
+from bqfl.node.core.machine import Core
 
 _LIARS: dict[str, Callable[[random.Random], Liar]] = {
     "censor": Censor,

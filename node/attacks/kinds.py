@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, Self, get_args
 
-from node.errors import NodeError
+from bqfl.node.errors import NodeError
 
 WorkerKind = Literal[
     "noise",

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
-from ledger.codec import pack_vector, unpack_vector
-from ledger.records import Mark, Update
-from node.attacks.kinds import Attack
-from node.core.jobs import Score, Train, Trained
-from node.learner import QnnLearner
-from qnn.arrays import Array, dot, norm
-from qnn.data.samples import Samples
+from bqfl.ledger.codec import pack_vector, unpack_vector
+from bqfl.ledger.records import Update, UpdateScore
+from bqfl.node.attacks.kinds import Attack
+from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
+from bqfl.node.process.learner import QnnLearner
+from bqfl.qnn.arrays import Array, dot, norm
+from bqfl.qnn.data.samples import Samples
 
 BACKDOOR_TARGET = 0
 
@@ -48,12 +48,12 @@ class HostileLearner:
         self.appraise, self.get_epsilon = self._honest.appraise, self._honest.get_epsilon
         self.warm_up = self._honest.warm_up
 
-    def score(self, job: Score) -> Mark:
+    def score(self, job: ScoreJob) -> UpdateScore:
         mark = self._honest.score(job)
         is_lying = self._attack.kind == "vote-flip" and self.round >= self._attack.first_round
         return replace(mark, score=-mark.score) if is_lying else mark
 
-    def train(self, job: Train) -> Trained:
+    def train(self, job: TrainJob) -> Trained:
         kind = self._attack.kind if job.attempt.round >= self._attack.first_round else ""
         if kind in ("label-flip", "backdoor"):
             return self._get_corrupted().train(job)
@@ -92,7 +92,7 @@ class HostileLearner:
         flipped = np.roll(held, 1) if len(held) > 1 else (held + 1) % (reference.labels.max() + 1)
         return Samples(shard.inputs, flipped[places])
 
-    def _hide_poison(self, job: Train, honest: Trained, origin: Array, work: Array) -> Array:
+    def _hide_poison(self, job: TrainJob, honest: Trained, origin: Array, work: Array) -> Array:
         """Adds harm at right angles to its honest work: as much as passes and is not clipped."""
         harm: Array = unpack_vector(self._get_corrupted().train(job).values) - origin
         harm = harm - work * (dot(harm, work) / dot(work, work))
@@ -100,7 +100,7 @@ class HostileLearner:
         for multiple in (4, 3, 2, 1.5, 1, 0.5, 0.25):
             disguised: Array = work + harm * (multiple * norm(work) / norm(harm))
             update = Update(0, b"", honest.label_counts, 0.0, pack_vector(origin + disguised))
-            mark = self._honest.score(Score(b"", update, job.parameters, job.held_classes))
+            mark = self._honest.score(ScoreJob(b"", update, job.parameters, job.held_classes))
             room = _CLIP_MULTIPLE * (mark.expected_norm or math.inf)
             surviving = multiple * min(1, room / norm(disguised))
             if mark.score >= _SAFE_SCORE and surviving > most_harm:

@@ -6,15 +6,15 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from ledger.blocks import Contents, mine
-from ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
-from ledger.consensus import STEPS
-from ledger.records import Header, Proposal, Signed, Update, Verdict, Vote
-from ledger.signing import read
-from node.core.events import Sends
-from node.core.holdings import Gossiped
-from node.core.machine import Core
-from node.core.wire import Blocks, Gossip, Message, Status
+from bqfl.ledger.blocks import Contents, mine
+from bqfl.ledger.codec import Name, decode, pack_vector, sha256, unpack_vector
+from bqfl.ledger.consensus import STEPS
+from bqfl.ledger.records import Header, Proposal, Signed, Update, Verdict, Vote
+from bqfl.ledger.signing import read
+from bqfl.node.core.events import Sends
+from bqfl.node.core.machine import Core
+from bqfl.node.core.records import Gossiped
+from bqfl.node.core.wire import Blocks, Gossip, Message, Status
 
 _FOR_EVER = 2**40
 
@@ -74,7 +74,7 @@ class Equivocator(_Seeded):
                 return [_gossip(core, replace(record, marks=marks))]
             case Proposal():
                 updates, verdicts = core.height.collection.get_contents()
-                contents = Contents(updates, verdicts[1:], core.docket.get_ready())
+                contents = Contents(updates, verdicts[1:], core.pool.get_ready())
                 twin = mine(chain, core.context.signer, record.round, contents)
                 return _propose(core, record, twin.block.header)
         return [_gossip(core, replace(record, block=None if record.block else sha256()))]
@@ -112,7 +112,7 @@ class Censor(_Seeded):
         ):
             return [message]
         updates, verdicts = core.height.collection.get_contents()
-        contents = Contents(updates[: chain.updates_min], verdicts, core.docket.get_ready())
+        contents = Contents(updates[: chain.updates_min], verdicts, core.pool.get_ready())
         censored = mine(chain, core.context.signer, record.round, contents)
         return [_gossip(core, replace(record, header=censored.block.header))]
 

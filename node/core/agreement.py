@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ledger.blocks import Business, Contents, Executed, check_quorum, mine, replay
-from ledger.codec import Hash, Name
-from ledger.consensus import Backed, Consensus, Step, Timer
-from ledger.errors import RuleError, require
-from ledger.records import Commit, Header, Proposal, Signed, Update, Vote
-from ledger.signing import Authentic, authenticate
-from node.core.business import Docket
-from node.core.collection import Collection
-from node.core.context import Context
-from node.core.holdings import Holdings
-from node.core.peers import Peers
-from node.core.wire import Certificate
+from bqfl.ledger.blocks import Contents, Executed, Transactions, check_quorum, mine, replay
+from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.consensus import Backed, Consensus, Step, Timer
+from bqfl.ledger.errors import RuleError, require
+from bqfl.ledger.records import Commit, Header, Proposal, Signed, Update, Vote
+from bqfl.ledger.signing import Authentic, authenticate
+from bqfl.node.core.collection import Collection
+from bqfl.node.core.context import Context
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.records import RecordPool
+from bqfl.node.core.transactions import TransactionPool
+from bqfl.node.core.wire import Certificate
 
 
 class _Candidate(NamedTuple):
@@ -32,8 +32,8 @@ class Agreement:
         context: Context,
         peers: Peers,
         collection: Collection,
-        docket: Docket,
-        held: Holdings,
+        pool: TransactionPool,
+        held: RecordPool,
     ) -> None:
         chain, me = context.chain, context.me if context.is_member else None
         self.consensus = Consensus(me, chain.quorum, chain.faulty_max)
@@ -41,7 +41,7 @@ class Agreement:
         self._context = context
         self._peers = peers
         self._collection = collection
-        self._docket = docket
+        self._pool = pool
         self._held = held
         self._updates: dict[Hash, Authentic[Update]] = {}
         self._proposed_rounds: set[int] = set()
@@ -123,7 +123,7 @@ class Agreement:
             elif round != self.consensus.round:
                 continue
             elif self._is_our_turn(is_collected):
-                self._propose(self._docket.get_ready())
+                self._propose(self._pool.get_ready())
             elif not self._run_timers(is_collected):
                 self._show_certificate()
                 return None
@@ -157,9 +157,7 @@ class Agreement:
                 is_exempt or not collection.is_open or collection.is_covered_by(header.record)
             )
             # In any lap: liars can make a whole lap fail, but gossip evens out transactions.
-            omission = (
-                None if proposal.record.prevotes else self._docket.get_omission(header.record)
-            )
+            omission = None if proposal.record.prevotes else self._pool.get_omission(header.record)
             if omission:
                 self._reject(proposal, RuleError(f"it leaves out an overdue {omission}"))
             elif not is_above_doubt and not is_collected and round == self.consensus.round == 0:
@@ -211,13 +209,13 @@ class Agreement:
             and self._has_run("propose", context.limits.get_vote_s(round))
         )
 
-    def _propose(self, business: Business) -> None:
+    def _propose(self, transactions: Transactions) -> None:
         context, round = self._context, self.consensus.round
         if repeated := self.consensus.get_block_to_repeat():
             executed = self._candidates[repeated.block].executed
             prevotes = self._get_quorum("prevote", repeated)
         else:
-            contents = Contents(*self._collection.get_contents(), business)
+            contents = Contents(*self._collection.get_contents(), transactions)
             executed, prevotes = mine(context.chain, context.signer, round, contents), ()
             context.effects.has_mined = True
         height = context.chain.next_height

@@ -4,13 +4,13 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
-from ledger.codec import Name
-from ledger.records import Signed
-from node.core.context import Context
-from node.core.holdings import Gossiped
-from node.core.limits import LAG_BLOCKS_MAX
-from node.core.peers import Peers
-from node.core.wire import GetBlocks
+from bqfl.ledger.codec import Name
+from bqfl.ledger.records import Signed
+from bqfl.node.core.context import Context
+from bqfl.node.core.limits import LAG_BLOCKS_MAX
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.records import Gossiped
+from bqfl.node.core.wire import GetBlocks
 
 _EARLY_RECORDS_MAX = 64
 _EARLY_LARGE_RECORDS_MAX = 3

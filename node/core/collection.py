@@ -5,16 +5,16 @@ from collections.abc import Collection as Names
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ledger.codec import Name
-from ledger.records import Header, Update, Verdict
-from ledger.signing import Authentic
-from ledger.validation import judge
-from node.core.context import Context
-from node.core.limits import get_backoff_s
-from node.core.peers import Duty, Peers
+from bqfl.ledger.codec import Name
+from bqfl.ledger.records import Header, Update, Verdict
+from bqfl.ledger.signing import Authentic
+from bqfl.ledger.validation import judge
+from bqfl.node.core.context import Context
+from bqfl.node.core.limits import get_backoff_s
+from bqfl.node.core.peers import Duty, Peers
 
 
-class Past(NamedTuple):
+class PreviousHeight(NamedTuple):
     """What one height hands on to the next."""
 
     scoring_s: float = 0.0  # how long its verdicts took
@@ -64,10 +64,10 @@ class Collection:
         updates, verdicts = sorted(self.updates.items()), sorted(self.verdicts.items())
         return [update for _, update in updates], [verdict for _, verdict in verdicts]
 
-    def get_past(self, header: Header) -> Past:
+    def get_summary(self, header: Header) -> PreviousHeight:
         values = tuple((name, update.record.values) for name, update in self.updates.items())
         accepted = frozenset(o.worker for o in header.outcomes if o.standing == "accepted")
-        return Past(self._scoring_s, values, accepted)
+        return PreviousHeight(self._scoring_s, values, accepted)
 
     def is_covered_by(self, header: Header) -> bool:
         """Whether the block rules on every worker that we have heard from, or still expect."""

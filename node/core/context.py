@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ledger.codec import Name
-from ledger.signing import Authentic, Kind, Signer
-from ledger.state import Chain
-from node.core.events import Effects
-from node.core.history import History
-from node.core.limits import Limits
-from node.core.wire import Gossip, Message
+from bqfl.ledger.codec import Name
+from bqfl.ledger.signing import Authentic, Kind, Signer
+from bqfl.ledger.state import Chain
+from bqfl.node.core.events import Effects
+from bqfl.node.core.history import History
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.wire import Gossip, Message
 
 
 class Context:

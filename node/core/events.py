@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ledger.codec import Data, Hash, Name
-from ledger.records import Approval, Commit, Mark, Signed, Transfer
-from ledger.state import State
-from node.core.jobs import Job, Trained
-from node.core.wire import Message
+from bqfl.ledger.codec import Data, Hash, Name
+from bqfl.ledger.records import Approval, Commit, Signed, Transfer, UpdateScore
+from bqfl.ledger.state import State
+from bqfl.node.core.jobs import Job, Trained
+from bqfl.node.core.wire import Message
 
 
 class Received(NamedTuple):
@@ -25,7 +25,7 @@ class LearnerReady(NamedTuple):
     pass
 
 
-class Orders(NamedTuple):
+class OperatorRequests(NamedTuple):
     """What the node's operator wants."""
 
     wait_for_all: bool = True
@@ -34,10 +34,10 @@ class Orders(NamedTuple):
     address: str = ""  # advertised to peers
 
 
-Event = Received | LinkChanged | LearnerReady | Orders | Trained | Mark
+Event = Received | LinkChanged | LearnerReady | OperatorRequests | Trained | UpdateScore
 
 
-class Memory(Data, frozen=True):
+class WorkerState(Data, frozen=True):
     """A worker's private training state, before and after it trained `round`."""
 
     round: int = -1
@@ -59,7 +59,7 @@ class Saved(NamedTuple):
 
     state: State
     journal: tuple[Signed, ...] = ()  # for the next height: our records, and what we locked on
-    memory: Memory = Memory()
+    memory: WorkerState = WorkerState()
     silent_through: int | None = 0  # sign nothing up to this height; None until it is known
     history: SigningHistory | None = None  # None in a new store
 
@@ -71,7 +71,7 @@ class Writes:
     commits: list[Commit] = field(default_factory=list)
     state: State | None = None
     journal: list[Signed] = field(default_factory=list)
-    memory: Memory | None = None
+    memory: WorkerState | None = None
     has_forgotten: bool = False  # sets `Saved.silent_through` to None
     silent_through: int | None = None
     history: SigningHistory | None = None

@@ -13,15 +13,15 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from ledger.blocks import check_quorum
-from ledger.codec import Hash, Name
-from ledger.membership import get_members_after
-from ledger.records import Approval, Header, Signed
-from ledger.signing import read
-from ledger.state import Chain
-from node.core.context import Context
-from node.core.peers import Peers
-from node.core.wire import GetSeal, Seal, Status
+from bqfl.ledger.blocks import check_quorum
+from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.records import Approval, Header, Signed
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.ledger.transactions.membership import get_members_after
+from bqfl.node.core.context import Context
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.wire import GetSeal, Seal, Status
 
 _LOOK_EVERY_S = 2.0
 

@@ -1,51 +1,51 @@
 """The making of one block: the records admitted for it, and the roles that act on them.
 
-No part refers back to the `Height`, so its updates are freed the moment that it is replaced.
+No part refers back to the `HeightState`, so its updates are freed the moment that it is replaced.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from ledger.blocks import Executed, check_quorum
-from ledger.codec import Name, decode
-from ledger.errors import require
-from ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
-from ledger.signing import Authentic, authenticate, check_signature
-from ledger.validation import check_update, check_verdict
-from node.core.agreement import Agreement
-from node.core.business import Docket
-from node.core.collection import Collection, Past
-from node.core.context import Context
-from node.core.holdings import Gossiped, Holdings
-from node.core.limits import get_backoff_s
-from node.core.peers import Peers
-from node.core.roles import Validator, Worker
-from node.core.wire import Certificate, GetUpdates
-from node.core.witness import Witness
+from bqfl.ledger.blocks import Executed, check_quorum
+from bqfl.ledger.codec import Name, decode
+from bqfl.ledger.errors import require
+from bqfl.ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
+from bqfl.ledger.signing import Authentic, authenticate, check_signature
+from bqfl.ledger.validation import check_update, check_verdict
+from bqfl.node.core.agreement import Agreement
+from bqfl.node.core.collection import Collection, PreviousHeight
+from bqfl.node.core.context import Context
+from bqfl.node.core.equivocation import EquivocationDetector
+from bqfl.node.core.limits import get_backoff_s
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.records import Gossiped, RecordPool
+from bqfl.node.core.roles import Validator, Worker
+from bqfl.node.core.transactions import TransactionPool
+from bqfl.node.core.wire import Certificate, GetUpdates
 
 _OUT_OF_TURN = "a proposal out of turn"
 
 
-class Height:
+class HeightState:
     def __init__(
         self,
         context: Context,
         peers: Peers,
-        witness: Witness,
-        docket: Docket,
-        past: Past,
+        detector: EquivocationDetector,
+        pool: TransactionPool,
+        past: PreviousHeight,
     ) -> None:
         self.began_at = context.now
-        self.held = Holdings(context, witness)
+        self.held = RecordPool(context, detector)
         self.collection = Collection(context, peers, past.scoring_s)
         self.validator = Validator(context, self.collection, past)
-        self.agreement = Agreement(context, peers, self.collection, docket, self.held)
+        self.agreement = Agreement(context, peers, self.collection, pool, self.held)
         self._context = context
         self._peers = peers
-        self._witness = witness
-        self._docket = docket
-        self._business_since = math.inf
+        self._detector = detector
+        self._pool = pool
+        self._transactions_since = math.inf
 
     def restore(self, journal: Sequence[Signed]) -> None:
         """A lock's quorum may hold a liar's second vote, so nothing is filtered here."""
@@ -57,12 +57,12 @@ class Height:
         """Raises `RuleError` for a record that no honest member would send."""
         context, chain = self._context, self._context.chain
         if isinstance(record, Proposal | Vote):
-            self._witness.compare(signed, record)
+            self._detector.compare(signed, record)
         if signed.digest() in self.held:
             context.dropped["duplicate"] += 1
             return
         if isinstance(record, Vote) and peer == signed.signer and self._is_needless(record):
-            self._witness.remember(signed, record)  # which checks it only if it becomes evidence
+            self._detector.remember(signed, record)  # which checks it only if it becomes evidence
             return
         digest = check_signature(chain, signed, type(record).__name__)
         authentic: Authentic[Any] = Authentic(record, signed, digest)
@@ -79,9 +79,9 @@ class Height:
         require(proposal.signer == chain.get_proposer(proposal.record.round), _OUT_OF_TURN)
         block = proposal.record.header.digest()
         prevotes = check_quorum(chain, certificate.prevotes, "prevote", block)
-        self._witness.compare(proposal.signed, proposal.record)
+        self._detector.compare(proposal.signed, proposal.record)
         for vote in prevotes:
-            self._witness.compare(vote.signed, vote.record)
+            self._detector.compare(vote.signed, vote.record)
         self.agreement.add_certified(proposal, prevotes)
         self._fetch_updates(peer)
 
@@ -111,13 +111,13 @@ class Height:
         context, chain = self._context, self._context.chain
         if self.collection.is_under_way:
             return False
-        if not any(self._docket.get_ready()) and not self._peers.is_block_asked_for():
+        if not any(self._pool.get_ready()) and not self._peers.is_block_asked_for():
             return False
-        self._business_since = min(self._business_since, context.now)
+        self._transactions_since = min(self._transactions_since, context.now)
         backoff_s = get_backoff_s(chain.state.idle_blocks)
         if chain.is_finished:
             return context.has_reached(self.began_at + backoff_s)
-        return context.has_reached(self._business_since + backoff_s + context.limits.patience_s)
+        return context.has_reached(self._transactions_since + backoff_s + context.limits.patience_s)
 
     def _fetch_updates(self, peer: Name) -> None:
         if self.agreement.wanted:

@@ -2,10 +2,10 @@
 
 from collections.abc import Container
 
-from ledger.codec import Hash, Name
-from ledger.records import Signed, Vote
-from ledger.signing import read
-from node.core.events import Saved, SigningHistory
+from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.records import Signed, Vote
+from bqfl.ledger.signing import read
+from bqfl.node.core.events import Saved, SigningHistory
 
 
 class History:

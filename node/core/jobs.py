@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
-from ledger.codec import Hash
-from ledger.records import Mark, Update
+from bqfl.ledger.codec import Hash
+from bqfl.ledger.records import Update, UpdateScore
 
 
 class Attempt(NamedTuple):
@@ -13,7 +13,7 @@ class Attempt(NamedTuple):
     attempt: int
 
 
-class Train(NamedTuple):
+class TrainJob(NamedTuple):
     attempt: Attempt
     parameters: bytes
     held_classes: tuple[int, ...]
@@ -28,7 +28,7 @@ class Trained(NamedTuple):
     memory: bytes = b""
 
 
-class Score(NamedTuple):
+class ScoreJob(NamedTuple):
     digest: Hash
     update: Update
     parameters: bytes
@@ -38,15 +38,15 @@ class Score(NamedTuple):
     attempt: int = 0  # tries at this round that ended in refusals
 
 
-Job = Train | Score
+Job = TrainJob | ScoreJob
 
 
 class Learner(Protocol):
     """Given the same job, a learner gives the same answer."""
 
-    def train(self, job: Train) -> Trained: ...
+    def train(self, job: TrainJob) -> Trained: ...
 
-    def score(self, job: Score) -> Mark: ...
+    def score(self, job: ScoreJob) -> UpdateScore: ...
 
 
 class LoadedLearner(Learner, Protocol):
@@ -63,5 +63,5 @@ class LoadedLearner(Learner, Protocol):
         ...
 
 
-def run_job(learner: Learner, job: Job) -> Trained | Mark:
-    return learner.train(job) if isinstance(job, Train) else learner.score(job)
+def run_job(learner: Learner, job: Job) -> Trained | UpdateScore:
+    return learner.train(job) if isinstance(job, TrainJob) else learner.score(job)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ledger.genesis import Genesis, Keep
+from bqfl.ledger.genesis import Genesis, PerWorkerModels
 
 TICK_S = 0.5
 PATIENCE_S = 5.0
@@ -31,7 +31,9 @@ class Limits:
         proposal_bytes = header_bytes + 512 * (members + 1)  # with prevotes, if proposed again
         update_bytes = 1024 + vector_bytes + 9 * genesis.task.class_count
         self.record_bytes_max = max(proposal_bytes, update_bytes)
-        vectors = 2 * members if isinstance(genesis.task.aggregation, Keep) else members + 1
+        vectors = (
+            2 * members if isinstance(genesis.task.aggregation, PerWorkerModels) else members + 1
+        )
         self.message_bytes_max = BATCH_BYTES + header_bytes + vectors * update_bytes
 
         self.block_bytes_usual = len(genesis.members) * vector_bytes

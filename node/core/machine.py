@@ -9,30 +9,39 @@ starts there, so the order in which the facts arrived does not matter.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ledger.blocks import apply_commit
-from ledger.codec import Name, decode
-from ledger.errors import EncodingError, RuleError, SignatureError, require
-from ledger.genesis import Genesis
-from ledger.records import Approval, Commit, Header, Mark, Proposal, Signed, Vote
-from ledger.signing import Signer, read
-from ledger.state import Chain
-from node.core.amnesia import Amnesia
-from node.core.business import Docket
-from node.core.catchup import EarlyRecords, Puller
-from node.core.collection import Past
-from node.core.context import Context
-from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
-from node.core.forks import Archive, ForkFinder
-from node.core.height import Height
-from node.core.history import History
-from node.core.holdings import Gossiped
-from node.core.jobs import Trained
-from node.core.limits import Limits, get_backoff_s
-from node.core.outreach import Outreach
-from node.core.peers import Peers
-from node.core.roles import Worker
-from node.core.startup import StartGate
-from node.core.wire import (
+from bqfl.ledger.blocks import apply_commit
+from bqfl.ledger.codec import Name, decode
+from bqfl.ledger.errors import EncodingError, RuleError, SignatureError, require
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.records import Approval, Commit, Header, Proposal, Signed, UpdateScore, Vote
+from bqfl.ledger.signing import Signer, read
+from bqfl.ledger.state import Chain
+from bqfl.node.core.catchup import EarlyRecords, Puller
+from bqfl.node.core.collection import PreviousHeight
+from bqfl.node.core.context import Context
+from bqfl.node.core.equivocation import EquivocationDetector
+from bqfl.node.core.events import (
+    Effects,
+    Event,
+    LearnerReady,
+    LinkChanged,
+    OperatorRequests,
+    Received,
+    Saved,
+)
+from bqfl.node.core.forks import Archive, ForkFinder
+from bqfl.node.core.height import HeightState
+from bqfl.node.core.history import History
+from bqfl.node.core.jobs import Trained
+from bqfl.node.core.limits import Limits, get_backoff_s
+from bqfl.node.core.lost_store import LostStoreGuard
+from bqfl.node.core.outreach import Outreach
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.records import Gossiped
+from bqfl.node.core.roles import Worker
+from bqfl.node.core.startup import StartGate
+from bqfl.node.core.transactions import TransactionPool
+from bqfl.node.core.wire import (
     Blocks,
     Certificate,
     GetBlocks,
@@ -45,7 +54,6 @@ from node.core.wire import (
     Seal,
     Status,
 )
-from node.core.witness import Witness
 
 
 class Core:
@@ -62,11 +70,11 @@ class Core:
         self.context = context = Context(signer, chain, history, limits, now)
         self.peers = Peers(context)
         self.gate = StartGate(context, self.peers)
-        self.amnesia = Amnesia(context, saved.silent_through)
-        self.docket = Docket(context)
-        self._witness = Witness(context, self.docket)
+        self.store_guard = LostStoreGuard(context, saved.silent_through)
+        self.pool = TransactionPool(context)
+        self._detector = EquivocationDetector(context, self.pool)
         self.worker = Worker(context, saved.memory)
-        self.height = Height(context, self.peers, self._witness, self.docket, Past())
+        self.height = HeightState(context, self.peers, self._detector, self.pool, PreviousHeight())
         self.height.restore(saved.journal)
         self._fork_finder = ForkFinder(context, self.peers, archive)
         self.is_learner_ready = False
@@ -84,7 +92,7 @@ class Core:
             self._on_event(event)
         self._advance()
         effects, self.context.effects = self.context.effects, Effects()
-        get_receivers = self.amnesia.get_receivers
+        get_receivers = self.store_guard.get_receivers
         effects.sends = [(to, m) for peers, m in effects.sends if (to := get_receivers(peers, m))]
         return effects
 
@@ -95,19 +103,19 @@ class Core:
                     self._on_message(peer, message)
             case LinkChanged(peer, is_up):
                 self.peers.on_link(peer, is_up)
-                self.amnesia.on_link(peer, is_up)
+                self.store_guard.on_link(peer, is_up)
                 if is_up:
                     self._outreach.greet(peer)
-                    self.amnesia.ask(peer, self.height.held)
+                    self.store_guard.ask(peer, self.height.held)
             case Trained():
                 self.worker.on_trained(event)
-            case Mark():
+            case UpdateScore():
                 self.height.validator.on_mark(event)
             case LearnerReady():
                 self.is_learner_ready = True
                 self.gate.on_learner_ready()
-            case Orders():
-                self._outreach.orders, self.gate.wait_for_all = event, event.wait_for_all
+            case OperatorRequests():
+                self._outreach.requests, self.gate.wait_for_all = event, event.wait_for_all
                 self._outreach.sign_requests()
 
     def _on_message(self, peer: Name, message: Message) -> None:
@@ -120,7 +128,7 @@ class Core:
                 self._on_record(peer, signed)
             case Certificate(proposal):
                 is_current = self._open(proposal).height == self.chain.next_height
-                if is_current and self.amnesia.may_listen(peer):
+                if is_current and self.store_guard.may_listen(peer):
                     self.height.on_certificate(peer, message)
             case Status():
                 self._on_status(peer, message)
@@ -131,7 +139,7 @@ class Core:
             case Blocks(commits):
                 self._on_blocks(peer, commits)
             case Recall() if self._outreach.may_answer(peer):
-                self.context.send([peer], self.amnesia.answer(peer, message, self.height.held))
+                self.context.send([peer], self.store_guard.answer(peer, message, self.height.held))
             case Recalled():
                 self._on_recalled(peer, message)
             case GetSeal(height) if self._outreach.may_answer(peer):
@@ -148,10 +156,10 @@ class Core:
     def _on_record(self, peer: Name, signed: Signed) -> None:
         record = self._open(signed)
         if signed.signer == self.context.me:
-            self.amnesia.on_own_record(peer, signed, record.height)
+            self.store_guard.on_own_record(peer, signed, record.height)
         elif signed.signer == peer and isinstance(record, Vote):
             self.context.history.on_vote(signed, record)
-        if isinstance(record, Proposal | Vote) and not self.amnesia.may_listen(peer):
+        if isinstance(record, Proposal | Vote) and not self.store_guard.may_listen(peer):
             return  # the peer sends it again
         if record.height == self.chain.next_height:
             self.height.on_record(peer, signed, record)
@@ -160,23 +168,23 @@ class Core:
         else:
             self.context.dropped["stale"] += 1
             if isinstance(record, Proposal | Vote):
-                self._witness.compare(signed, record)
+                self._detector.compare(signed, record)
 
     def _on_status(self, peer: Name, status: Status) -> None:
         self.peers.on_status(peer, status)
         self.gate.on_status(status)
-        self.amnesia.ask(peer, self.height.held)
+        self.store_guard.ask(peer, self.height.held)
         self._fork_finder.on_status(peer, status)
         self._outreach.repair(peer, status)
-        self.docket.set_requests(peer, status.approval, status.transfer)
-        self.docket.add_backlog(status.backlog)
+        self.pool.set_requests(peer, status.approval, status.transfer)
+        self.pool.add_backlog(status.backlog)
 
     def _on_recalled(self, peer: Name, answer: Recalled) -> None:
         with self._counting_bad_input():  # an honest peer may recall the keys that ours replaced
             for signed in answer.records:
                 require(signed.signer == self.context.me, "a record that we did not ask for")
                 self._on_record(peer, signed)
-        self.amnesia.on_answer(peer, answer)
+        self.store_guard.on_answer(peer, answer)
 
     def _on_blocks(self, peer: Name, commits: tuple[Commit, ...]) -> None:
         require(self._puller.accepts(peer) and commits, "blocks that we did not ask for")
@@ -191,10 +199,10 @@ class Core:
 
     def _advance(self) -> None:
         context = self.context
-        for peer in self.amnesia.check_links():
+        for peer in self.store_guard.check_links():
             self._outreach.send_again(peer)
         while True:
-            self.amnesia.advance(self.worker, self.gate.is_open)
+            self.store_guard.advance(self.worker, self.gate.is_open)
             self.peers.on_status(context.me, self._outreach.get_status())
             self.gate.advance()
             is_behind = len(self.peers.get_leads()) > self.chain.faulty_max
@@ -205,7 +213,7 @@ class Core:
                 self.height.collection.advance()
             if can_work:
                 self.height.validate()
-            decided = self.height.agree(self.amnesia.may_sign)
+            decided = self.height.agree(self.store_guard.may_sign)
             if decided is None:
                 break
             self._commit(decided[0], decided[1].chain)
@@ -233,12 +241,12 @@ class Core:
         if header.approvals and (removed := read(header.approvals[0], Approval).remove):
             context.history.on_removal(removed)
         context.store_history()
-        self.docket.on_commit(header)
+        self.pool.on_commit(header)
         self._outreach.sign_requests()
-        self._witness.on_commit()
+        self._detector.on_commit()
         self._puller.on_commit()
-        past = self.height.collection.get_past(header)
-        self.height = Height(context, self.peers, self._witness, self.docket, past)
+        past = self.height.collection.get_summary(header)
+        self.height = HeightState(context, self.peers, self._detector, self.pool, past)
         for peer, signed, record in self._early.take(chain.next_height):
             with self._counting_bad_input():
                 self.height.on_record(peer, signed, record)

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ledger.codec import Hash, Name
-from ledger.records import Signed
-from node.core.events import Orders
-from node.core.limits import BATCH_BYTES, TICK_S
-from node.core.waiting import explain_wait
-from node.core.wire import Gossip, Status, Waiting
+from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.records import Signed
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core.limits import BATCH_BYTES, TICK_S
+from bqfl.node.core.waiting import explain_wait
+from bqfl.node.core.wire import Gossip, Status, Waiting
 
 if TYPE_CHECKING:
-    from node.core.machine import Core
+    from bqfl.node.core.machine import Core
 
 _NOT_WAITING = Waiting()
 _REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
@@ -19,7 +19,7 @@ _REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answe
 
 class Outreach:
     def __init__(self, core: "Core") -> None:
-        self.orders = Orders()
+        self.requests = OperatorRequests()
         self._core = core
         self._context = core.context
         self._approval: Signed | None = None
@@ -30,7 +30,7 @@ class Outreach:
     def sign_requests(self) -> None:
         """Those of the operator's orders that the chain has not yet carried out or overtaken."""
         context, state = self._context, self._context.chain.state
-        change, transfer = self.orders.approval, self.orders.transfer
+        change, transfer = self.requests.approval, self.requests.transfer
         self._approval = self._transfer = None
         if not context.is_member:
             return
@@ -38,26 +38,26 @@ class Outreach:
             self._approval = context.signer.sign(change).signed
         if transfer and transfer.sequence == state.transfers_made.get(context.me, 0):
             self._transfer = context.signer.sign(transfer).signed
-        self._core.docket.set_requests(context.me, self._approval, self._transfer)
+        self._core.pool.set_requests(context.me, self._approval, self._transfer)
 
     def get_status(self, asks_for_repair: bool = False) -> Status:
         core, consensus = self._core, self._core.height.agreement.consensus
         certified = consensus.get_block_to_repeat() if asks_for_repair else None
         return Status(
             height=core.chain.state.height,
-            working=core.is_learner_ready and core.amnesia.may_sign,
+            working=core.is_learner_ready and core.store_guard.may_sign,
             started=core.gate.is_open,
             round=consensus.round if asks_for_repair else 0,
             certified_round=certified.round if certified else None,
             head=core.chain.state.head if asks_for_repair else None,
-            muted_through=core.amnesia.muted_through,
+            muted_through=core.store_guard.muted_through,
             holds=core.height.held.digests if asks_for_repair else None,
             trains=core.worker.can_train,
             approval=self._approval,
             transfer=self._transfer,
-            backlog=core.docket.get_backlog(),
+            backlog=core.pool.get_backlog(),
             waiting=explain_wait(core) if asks_for_repair else _NOT_WAITING,
-            address=self.orders.address,
+            address=self.requests.address,
         )
 
     def announce(self) -> None:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ledger.codec import Name
-from node.core.context import Context
-from node.core.limits import LAG_BLOCKS_MAX, REPLY_BYTES_PER_S, Budget
-from node.core.wire import Status
+from bqfl.ledger.codec import Name
+from bqfl.node.core.context import Context
+from bqfl.node.core.limits import LAG_BLOCKS_MAX, REPLY_BYTES_PER_S, Budget
+from bqfl.node.core.wire import Status
 
 Duty = Literal["update", "verdict", "proposal", "vote"]
 

@@ -4,19 +4,19 @@ import math
 
 from msgspec.structs import replace
 
-from ledger.codec import Hash
-from ledger.records import Header, Mark, Update, Verdict
-from ledger.signing import Authentic
-from node.core.collection import Collection, Past
-from node.core.context import Context
-from node.core.events import Memory
-from node.core.jobs import Attempt, Score, Train, Trained
+from bqfl.ledger.codec import Hash
+from bqfl.ledger.records import Header, Update, UpdateScore, Verdict
+from bqfl.ledger.signing import Authentic
+from bqfl.node.core.collection import Collection, PreviousHeight
+from bqfl.node.core.context import Context
+from bqfl.node.core.events import WorkerState
+from bqfl.node.core.jobs import Attempt, ScoreJob, Trained, TrainJob
 
 
 class Worker:
     """Outlives a height, because an idle block leaves its training valid."""
 
-    def __init__(self, context: Context, memory: Memory) -> None:
+    def __init__(self, context: Context, memory: WorkerState) -> None:
         self.late_updates = 0
         self._context = context
         self._memory = memory
@@ -61,20 +61,20 @@ class Worker:
         if trained is None or trained.attempt != self._attempt:
             if self._running is None:
                 self._running = self._attempt
-                job = Train(self._attempt, state.parameters, state.held_classes, before)
+                job = TrainJob(self._attempt, state.parameters, state.held_classes, before)
                 context.effects.jobs.append(job)
             return None
         if trained is not self._released:
             self._released = trained
             releases = self.releases + (context.limits.releases_max < math.inf)
             if trained.memory or releases:
-                self._remember(Memory(state.round, before, trained.memory, releases))
+                self._remember(WorkerState(state.round, before, trained.memory, releases))
         height = context.chain.next_height
         return context.publish(
             Update(height, state.head, trained.label_counts, trained.loss, trained.values)
         )
 
-    def _remember(self, memory: Memory) -> None:
+    def _remember(self, memory: WorkerState) -> None:
         self._memory = self._context.effects.writes.memory = memory
 
     def _report_late(self, round: int) -> None:
@@ -87,14 +87,14 @@ class Worker:
 class Validator:
     """For one height. Scores each update as it arrives, and signs all the marks at once."""
 
-    def __init__(self, context: Context, collection: Collection, past: Past) -> None:
+    def __init__(self, context: Context, collection: Collection, past: PreviousHeight) -> None:
         self._context = context
         self._earlier = list(past.values)
         self._accepted = {name: values for name, values in past.values if name in past.accepted}
         self._collection = collection
-        self._marks: dict[Hash, Mark | None] = {}
+        self._marks: dict[Hash, UpdateScore | None] = {}
 
-    def on_mark(self, mark: Mark) -> None:
+    def on_mark(self, mark: UpdateScore) -> None:
         if mark.update in self._marks:
             self._marks[mark.update] = mark
 
@@ -105,7 +105,7 @@ class Validator:
                 self._marks[update.digest] = None
                 earlier = tuple(values for name, values in self._earlier if name != update.signer)
                 self._earlier.append((update.signer, update.record.values))
-                job = Score(
+                job = ScoreJob(
                     update.digest,
                     update.record,
                     state.parameters,

@@ -2,11 +2,11 @@
 
 import math
 
-from ledger.codec import Name
-from node.core.context import Context
-from node.core.limits import START_WAIT_S, TICK_S, WARM_UP_WAIT_S
-from node.core.peers import Peers
-from node.core.wire import Status
+from bqfl.ledger.codec import Name
+from bqfl.node.core.context import Context
+from bqfl.node.core.limits import START_WAIT_S, TICK_S, WARM_UP_WAIT_S
+from bqfl.node.core.peers import Peers
+from bqfl.node.core.wire import Status
 
 
 class StartGate:

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from node.core.limits import LAG_BLOCKS_MAX, get_backoff_s
-from node.core.wire import Waiting
+from bqfl.node.core.limits import LAG_BLOCKS_MAX, get_backoff_s
+from bqfl.node.core.wire import Waiting
 
 if TYPE_CHECKING:
-    from node.core.machine import Core
+    from bqfl.node.core.machine import Core
 
 BUDGETS_SPENT = "in vain, as these have spent their privacy budget"
 TOO_MANY_MUTED = "in vain, as too many members have forgotten what they signed"
@@ -31,7 +31,7 @@ def explain_wait(core: "Core") -> Waiting:
         return Waiting(f"to catch up on {lead} blocks")
     if muted := _get_muted_for_good(core):
         return Waiting(TOO_MANY_MUTED, muted)
-    if core.amnesia.muted_through != 0:
+    if core.store_guard.muted_through != 0:
         return Waiting("for the others to pass every height it may have signed at", absent)
     if chain.is_finished:
         return Waiting()
@@ -39,8 +39,10 @@ def explain_wait(core: "Core") -> Waiting:
         return Waiting("for all members to start", tuple(core.gate.get_missing()))
     if len(chain.members) - len(absent) < chain.quorum:
         return Waiting(f"for a quorum of {chain.quorum}", absent)
-    if not core.amnesia.remembers:
-        return Waiting("to hear what its peers saw it sign", tuple(core.amnesia.get_unanswered()))
+    if not core.store_guard.remembers:
+        return Waiting(
+            "to hear what its peers saw it sign", tuple(core.store_guard.get_unanswered())
+        )
     if context.now < core.height.began_at + _NOTICEABLE_S:
         return Waiting()
     return _explain_phase(core)

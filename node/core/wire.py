@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ledger.codec import Count, Data, Hash, Name
-from ledger.records import Commit, Evidence, Signed
+from bqfl.ledger.codec import Count, Data, Hash, Name
+from bqfl.ledger.records import Commit, Evidence, Signed
 
 PROTOCOL_VERSION = 2
 

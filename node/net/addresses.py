@@ -5,7 +5,7 @@ import re
 import socket
 from typing import NamedTuple, Self
 
-from node.errors import NodeError
+from bqfl.node.errors import NodeError
 
 _ADDRESS = re.compile(
     r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+|\*)):(?P<port>\d{1,5})"

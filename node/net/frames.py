@@ -6,7 +6,7 @@ handshake ends it keeps one frame at most, so that limit is what a connection wi
 
 import zmq
 
-from node.net.watched import Socket
+from bqfl.node.net.monitored import Socket
 
 FRAME_BYTES_MAX = 64 << 10
 

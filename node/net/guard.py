@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ledger.codec import Name
-from ledger.keys import PublicKey
-from node.net.crowd import pick_surplus
+from bqfl.ledger.codec import Name
+from bqfl.ledger.keys import PublicKey
+from bqfl.node.net.crowd import pick_surplus
 
 _WATCH_EVERY_S = 0.05  # a fast link brings in tens of megabytes meanwhile
 _SOCKET_BUFFER_BYTES = 8 << 20

@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import zmq
 
-from ledger.keys import Identity, PublicKey
-from node.net.addresses import Address
-from node.net.frames import send_message
-from node.net.guard import Guard, Handle
-from node.net.watched import Watched
+from bqfl.ledger.keys import Identity, PublicKey
+from bqfl.node.net.addresses import Address
+from bqfl.node.net.frames import send_message
+from bqfl.node.net.guard import Guard, Handle
+from bqfl.node.net.monitored import MonitoredSocket
 
 LinkState = Literal["up", "no address", "name not found", "unreachable", "key refused", "wrong key"]
 
@@ -41,7 +41,7 @@ class Link:
         self.configured: Address | None = None
         self.advertised: Address | None = None
         self.state: LinkState = "unreachable"
-        self.watched: Watched | None = None
+        self.monitored: MonitoredSocket | None = None
         self.queue: deque[bytes] = deque()
         self._context = context
         self._identity = identity
@@ -66,16 +66,16 @@ class Link:
         return True
 
     def flush(self) -> None:
-        while self.watched and self.queue:
+        while self.monitored and self.queue:
             try:
-                send_message(self.watched.socket, self.queue[0], zmq.NOBLOCK)
+                send_message(self.monitored.socket, self.queue[0], zmq.NOBLOCK)
             except zmq.Again:
                 return
             self._queued_bytes -= len(self.queue.popleft())
 
     def hurry(self, now: float) -> None:
         """The peer was just heard from, so it is worth trying again soon."""
-        if self.watched is None:
+        if self.monitored is None:
             self._due = min(self._due, now + _RETRY_S_MIN)
 
     def maintain(self, now: float) -> None:
@@ -87,7 +87,7 @@ class Link:
                 self._fail("name not found", now)
         elif self.state == "up" or self._lookup or now < self._due:
             return
-        elif self.watched:
+        elif self.monitored:
             self._fail("unreachable", now)
         elif addresses := [a for a in dict.fromkeys([self.configured, self.advertised]) if a]:
             self._lookup = self._resolver.submit(_resolve_all, addresses)
@@ -95,7 +95,7 @@ class Link:
             self._fail("no address", now)
 
     def read_monitor(self, now: float) -> None:
-        for event, value in self.watched.get_events() if self.watched else ():
+        for event, value in self.monitored.get_events() if self.monitored else ():
             if event == zmq.EVENT_CONNECTED:
                 self._handle = Handle(value, dialled=self.key)
                 self._guard.on_open(self._handle)
@@ -108,9 +108,9 @@ class Link:
     def close(self) -> None:
         if self._handle:
             self._guard.on_close(self._handle)
-        if self.watched:
-            self.watched.close()
-        self.watched, self._handle, self._queued_bytes = None, None, 0
+        if self.monitored:
+            self.monitored.close()
+        self.monitored, self._handle, self._queued_bytes = None, None, 0
         self.queue.clear()
 
     def _get_failure(self, event: int, value: int) -> LinkState | None:
@@ -124,8 +124,8 @@ class Link:
         return "unreachable" if event in (zmq.EVENT_DISCONNECTED, zmq.EVENT_CLOSED) else None
 
     def _connect(self, address: Address, now: float) -> None:
-        self.watched = Watched(self._context, zmq.PUSH)
-        socket = self.watched.socket
+        self.monitored = MonitoredSocket(self._context, zmq.PUSH)
+        socket = self.monitored.socket
         socket.curve_secretkey = self._identity.link_secret
         socket.curve_publickey = self._identity.link_key
         socket.curve_serverkey = self.key

@@ -8,14 +8,14 @@ from typing import Any
 
 import zmq
 
-from ledger.codec import Name
-from ledger.keys import Identity, PublicKey
-from node.core.limits import Budget
-from node.errors import NodeError
-from node.net.addresses import Address
-from node.net.frames import FRAME_BYTES_MAX, finish_message
-from node.net.guard import Guard, Handle
-from node.net.watched import Socket, Watched
+from bqfl.ledger.codec import Name
+from bqfl.ledger.keys import Identity, PublicKey
+from bqfl.node.core.limits import Budget
+from bqfl.node.errors import NodeError
+from bqfl.node.net.addresses import Address
+from bqfl.node.net.frames import FRAME_BYTES_MAX, finish_message
+from bqfl.node.net.guard import Guard, Handle
+from bqfl.node.net.monitored import MonitoredSocket, Socket
 
 _MESSAGES_PER_S_MAX = 2000  # from one peer
 _BYTES_PER_MESSAGE = 100_000  # a larger message counts as several
@@ -45,10 +45,10 @@ class Listener:
         self._excesses: dict[Name, Budget] = defaultdict(lambda: Budget(_EXCESS_PER_S_MAX))
         self._shut_out_until: dict[Name, float] = defaultdict(lambda: -math.inf)
 
-        self.doorman: Socket = context.socket(zmq.REP)
-        self.doorman.bind("inproc://zeromq.zap.01")
-        self.watched = Watched(context, zmq.PULL)
-        socket = self.watched.socket
+        self.zap_socket: Socket = context.socket(zmq.REP)
+        self.zap_socket.bind("inproc://zeromq.zap.01")
+        self.monitored = MonitoredSocket(context, zmq.PULL)
+        socket = self.monitored.socket
         socket.curve_server = True
         socket.curve_secretkey = identity.link_secret
         socket.zap_domain = b"bqfl"
@@ -58,18 +58,18 @@ class Listener:
         socket.rcvhwm = max(2, _BUFFERED_BYTES // message_bytes_max)
         self._bind(bind)
 
-    def answer_doorman(self, now: float) -> None:
+    def answer_zap(self, now: float) -> None:
         """ZeroMQ asks here about each key that connects (ZeroMQ RFC 27)."""
-        while self.doorman.poll(0):
-            version, request, *_, key = self.doorman.recv_multipart()
+        while self.zap_socket.poll(0):
+            version, request, *_, key = self.zap_socket.recv_multipart()
             name = self.admitted.get(key)
             is_welcome = name is not None and now >= self._shut_out_until[name]
             self._dropped["refused key"] += not is_welcome
             code = b"200" if is_welcome else b"400"
-            self.doorman.send_multipart([version, request, code, b"", key.hex().encode(), b""])
+            self.zap_socket.send_multipart([version, request, code, b"", key.hex().encode(), b""])
 
     def read_monitor(self) -> None:
-        for event, descriptor in self.watched.get_events():
+        for event, descriptor in self.monitored.get_events():
             if event == zmq.EVENT_ACCEPTED:
                 self._guard.on_open(Handle(descriptor))
             elif event == zmq.EVENT_DISCONNECTED:
@@ -79,7 +79,7 @@ class Listener:
 
     def receive(self, now: float) -> Iterator[tuple[Name, bytes]]:
         """Takes from all peers in turn, and stops early so that timers still run in a flood."""
-        socket, size = self.watched.socket, 0
+        socket, size = self.monitored.socket, 0
         for _ in range(_MESSAGES_PER_READ_MAX):
             try:
                 frame = socket.recv(zmq.NOBLOCK, copy=False)
@@ -101,8 +101,8 @@ class Listener:
                 return
 
     def close(self) -> None:
-        self.watched.close()
-        self.doorman.close(linger=0)
+        self.monitored.close()
+        self.zap_socket.close(linger=0)
 
     def _is_within_budget(self, name: Name, size: int, now: float) -> bool:
         cost = 1 + size / _BYTES_PER_MESSAGE
@@ -122,8 +122,8 @@ class Listener:
         try:
             if not found:
                 raise zmq.ZMQError(errno.EADDRNOTAVAIL)
-            self.watched.socket.ipv6 = address.host == "*" or ":" in found[0].host
-            self.watched.socket.bind(f"tcp://{found[0]}")
+            self.monitored.socket.ipv6 = address.host == "*" or ":" in found[0].host
+            self.monitored.socket.bind(f"tcp://{found[0]}")
         except zmq.ZMQError as error:
             self.close()
             if error.errno == errno.EADDRINUSE:

@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import zmq
 
-from ledger.codec import Hash, Name, decode, encode
-from ledger.errors import EncodingError
-from ledger.keys import Identity, PublicKey
-from node.core.events import Event, LinkChanged, Received
-from node.core.wire import PROTOCOL_VERSION, Message, Status
-from node.errors import NodeError
-from node.net.addresses import Address, parse_peer_address
-from node.net.crowd import raise_descriptor_limit
-from node.net.guard import Guard
-from node.net.link import Link
-from node.net.listener import Listener
+from bqfl.ledger.codec import Hash, Name, decode, encode
+from bqfl.ledger.errors import EncodingError
+from bqfl.ledger.keys import Identity, PublicKey
+from bqfl.node.core.events import Event, LinkChanged, Received
+from bqfl.node.core.wire import PROTOCOL_VERSION, Message, Status
+from bqfl.node.errors import NodeError
+from bqfl.node.net.addresses import Address, parse_peer_address
+from bqfl.node.net.crowd import raise_descriptor_limit
+from bqfl.node.net.guard import Guard
+from bqfl.node.net.link import Link
+from bqfl.node.net.listener import Listener
 
 _CHORES_EVERY_S = 0.1
 _QUEUE_BYTES_MIN = 8 << 20
@@ -87,25 +87,25 @@ class Transport:
     def poll(self, until: float, wake_descriptor: int) -> list[Event]:
         """Returns on any event, when the descriptor is readable, or at `until` (monotonic)."""
         listener = self._listener
-        readable = [wake_descriptor, listener.doorman, listener.watched.monitor]
-        readable.append(listener.watched.socket)
+        readable = [wake_descriptor, listener.zap_socket, listener.monitored.monitor]
+        readable.append(listener.monitored.socket)
         watch: list[tuple[Any, int]] = [(socket, zmq.POLLIN) for socket in readable]
         for link in self.links.values():
-            if link.watched:
-                watch.append((link.watched.monitor, zmq.POLLIN))
+            if link.monitored:
+                watch.append((link.monitored.monitor, zmq.POLLIN))
                 if link.queue:
-                    watch.append((link.watched.socket, zmq.POLLOUT))
+                    watch.append((link.monitored.socket, zmq.POLLOUT))
         timeout_s = max(0.0, min(until, self._chores_at) - time.monotonic())
         ready = dict(zmq.zmq_poll(watch, int(timeout_s * 1000 + 0.999)))
 
         now = time.monotonic()
-        if listener.doorman in ready:
-            listener.answer_doorman(now)
+        if listener.zap_socket in ready:
+            listener.answer_zap(now)
         # The doorman may just have let in a newer connection, which the guard must know first.
-        if listener.doorman in ready or listener.watched.monitor in ready:
+        if listener.zap_socket in ready or listener.monitored.monitor in ready:
             listener.read_monitor()
         for link in self.links.values():
-            if link.watched and link.watched.monitor in ready:
+            if link.monitored and link.monitored.monitor in ready:
                 link.read_monitor(now)
             if link.queue:
                 link.flush()
@@ -118,7 +118,7 @@ class Transport:
         up = {name for name, link in self.links.items() if link.state == "up"}
         events: list[Event] = [LinkChanged(name, name in up) for name in sorted(up ^ self._up)]
         self._up = up
-        for name, frame in listener.receive(now) if listener.watched.socket in ready else ():
+        for name, frame in listener.receive(now) if listener.monitored.socket in ready else ():
             if name not in self.cut_off and (message := self._open(name, frame, now)):
                 events.append(Received(name, message))
         return events

@@ -15,23 +15,23 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from node.chains import StoredChain
-from node.explorer import describe_block, describe_genesis, summarise_block
-from node.observer import schemas
-from node.observer.follower import Follower
-from node.observer.inputs import read_samples
-from node.observer.intake import BODY_BYTES_MAX, Intake
-from node.observer.metrics import Metrics
-from node.observer.views import describe_chain, describe_circuit
-from qnn.errors import LearningError
-from qnn.prediction import rank
+from bqfl.node.observer import schemas
+from bqfl.node.observer.follower import ChainFollower
+from bqfl.node.observer.inputs import read_samples
+from bqfl.node.observer.intake import BODY_BYTES_MAX, Intake
+from bqfl.node.observer.metrics import Metrics
+from bqfl.node.observer.views import describe_chain, describe_circuit
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.explorer import describe_block, describe_genesis, summarise_block
+from bqfl.qnn.errors import LearningError
+from bqfl.qnn.prediction import rank
 
 _STATIC = pathlib.Path(__file__).with_name("static")
 _EVENT_EVERY_S = 0.25
 _BLOCKS_MAX = 200
 
 
-def make_app(follower: Follower) -> FastAPI:
+def make_app(follower: ChainFollower) -> FastAPI:
     # The interactive pages that FastAPI offers would load scripts from the internet.
     app = FastAPI(title="BQFL observer", version=version("bqfl"), docs_url=None, redoc_url=None)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=BODY_BYTES_MAX)
@@ -71,7 +71,7 @@ def make_app(follower: Follower) -> FastAPI:
     return app
 
 
-def _add_prediction(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
+def _add_prediction(app: FastAPI, follower: ChainFollower, metrics: Metrics) -> None:
     classifier, intake = follower.classifier, Intake()
 
     def answer(samples: list[Any], is_drawing: bool) -> tuple[dict[str, Any], list[Any]]:
@@ -108,7 +108,7 @@ def _add_prediction(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
         return await intake.serve(request, schemas.Many, answer_many)
 
 
-def _add_chain(app: FastAPI, follower: Follower) -> None:
+def _add_chain(app: FastAPI, follower: ChainFollower) -> None:
     open_chain = functools.partial(StoredChain, follower.home, follower.tip.chain.genesis)
 
     @app.get("/api/task")

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from node.net.crowd import pick_surplus
+from bqfl.node.net.crowd import pick_surplus
 
 CONNECTIONS_MAX = 256
 WAIT_S_MAX = 60.0  # for a whole request, or for the client to read on

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ledger.codec import unpack_vector
-from ledger.records import Update
-from ledger.signing import read
-from ledger.state import Chain
-from node.chains import StoredChain
-from node.core.limits import BATCH_BLOCKS_MAX
-from node.explorer import summarise_block
-from node.home import Home
-from qnn.arrays import Floats
-from qnn.data.samples import Samples
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.records import Update
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.node.core.limits import BATCH_BLOCKS_MAX
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.explorer import summarise_block
+from bqfl.node.storage.home import Home
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.data.samples import Samples
 
 _POLL_S = 0.1
 _POINTS_MAX = 400  # the history is thinned to about this many, however long the task
@@ -35,7 +35,7 @@ class Tip(NamedTuple):
     block: dict[str, Any] | None
 
 
-class Follower:
+class ChainFollower:
     """`run` is its own thread. The others only read `tip` and `points`."""
 
     def __init__(self, home: Home) -> None:
@@ -81,7 +81,7 @@ class Follower:
                 continue
             block, accuracy = stored.store.get_commit(height).block, None
             if is_last or round % evaluate_every == 0 or not self.points:
-                samples = self._test if is_last else self._test.glance()
+                samples = self._test if is_last else self._test.subsample()
                 accuracy = self.classifier.accuracy(unpack_vector(block.parameters), samples)
             loss = float(np.median([read(update, Update).loss for update in block.updates]))
             self.points.append(

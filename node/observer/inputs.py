@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from node.observer.schemas import Sample
-from qnn.arrays import Array
-from qnn.data.limits import SIDE_PIXELS_MAX
-from qnn.data.raw import fold, resize, to_pixels
-from qnn.errors import LearningError
-from qnn.prediction import frame_drawing, match_background
+from bqfl.node.observer.schemas import Sample
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
+from bqfl.qnn.data.raw import fold, resize, to_pixels
+from bqfl.qnn.errors import LearningError
+from bqfl.qnn.prediction import frame_drawing, match_background
 
 _NOT_FINITE = "give a list of finite numbers"
 

@@ -6,12 +6,12 @@ from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from node.observer.follower import Follower
-from node.observer.views import describe_chain
+from bqfl.node.observer.follower import ChainFollower
+from bqfl.node.observer.views import describe_chain
 
 
 class Metrics(Collector):
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: ChainFollower) -> None:
         self._follower = follower
         self._registry = CollectorRegistry()
         self._registry.register(self)

@@ -4,9 +4,9 @@ import logging
 import socket
 from collections.abc import Callable
 
-from node.errors import NodeError
-from node.home import Home
-from node.net.addresses import Address
+from bqfl.node.errors import NodeError
+from bqfl.node.net.addresses import Address
+from bqfl.node.storage.home import Home
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ def serve(home: Home, run_in_background: Callable[[str, Callable[[], None]], Non
     def run() -> None:
         from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-        from node.observer.app import make_app
-        from node.observer.connections import make_server
-        from node.observer.follower import Follower
+        from bqfl.node.observer.app import make_app
+        from bqfl.node.observer.connections import make_server
+        from bqfl.node.observer.follower import ChainFollower
 
-        follower = Follower(home)
+        follower = ChainFollower(home)
         run_in_background("follow", follower.run)
         app = make_app(follower)
         if names := home.read_settings().http_hosts:

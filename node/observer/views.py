@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from node.observer.follower import Follower
-from node.observer.schemas import ChainView, MemberView
-from node.report import describe_wait, read_report
-from qnn.spec import Quantum, Rotation, Spec
+from bqfl.node.observer.follower import ChainFollower
+from bqfl.node.observer.schemas import ChainView, MemberView
+from bqfl.node.status.report import describe_wait, read_report
+from bqfl.qnn.spec import Quantum, Rotation, Spec
 
 _GATES_SHOWN_MAX = 400
 
 
-def describe_chain(follower: Follower) -> ChainView:
+def describe_chain(follower: ChainFollower) -> ChainView:
     (chain, _, block), report = follower.tip, read_report(follower.home)
     accuracies = (
         point.accuracy for point in reversed(follower.points) if point.accuracy is not None

@@ -1,11 +1,11 @@
-"""`python -m node.sim FIRST [COUNT]` runs storms. A failing seed replays exactly."""
+"""`python -m bqfl.node.sim FIRST [COUNT]` runs storms. A failing seed replays exactly."""
 
 import sys
 
 import click
 
-from node.sim.checker import BrokenPromise
-from node.sim.storm import run_storm
+from bqfl.node.sim.checker import InvariantViolation
+from bqfl.node.sim.storm import run_storm
 
 
 @click.command()
@@ -17,7 +17,7 @@ def main(first: int, count: int) -> None:
     for seed in range(first, first + count):
         try:
             blocks += run_storm(seed).chain.state.height
-        except BrokenPromise as broken:
+        except InvariantViolation as broken:
             failed += 1
             click.echo(f"seed {seed}: {broken}")
         except Exception as error:

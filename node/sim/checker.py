@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 
-from ledger.blocks import apply_commit
-from ledger.codec import Hash, Name, decode
-from ledger.errors import RuleError
-from ledger.genesis import Genesis
-from ledger.records import Commit, Proposal, Signed, Vote
-from ledger.state import Chain
-from node.core.holdings import Gossiped
-from node.core.wire import Gossip, Message, Status
+from bqfl.ledger.blocks import apply_commit
+from bqfl.ledger.codec import Hash, Name, decode
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.records import Commit, Proposal, Signed, Vote
+from bqfl.ledger.state import Chain
+from bqfl.node.core.records import Gossiped
+from bqfl.node.core.wire import Gossip, Message, Status
 
 
-class BrokenPromise(Exception):
+class InvariantViolation(Exception):
     pass
 
 
@@ -32,11 +32,13 @@ class Checker:
             try:
                 self.chains.append(apply_commit(self.chains[-1], commit))
             except RuleError as error:
-                raise BrokenPromise(f"{name} committed invalid block {height}: {error}") from error
+                raise InvariantViolation(
+                    f"{name} committed invalid block {height}: {error}"
+                ) from error
             if wronged := self.chains[-1].state.slashed_for.keys() - self.liars:
-                raise BrokenPromise(f"slashed though honest: {sorted(wronged)}")
+                raise InvariantViolation(f"slashed though honest: {sorted(wronged)}")
         elif commit.block.header.digest() != self.chains[height].state.head:
-            raise BrokenPromise(f"fork: {name} committed another block at height {height}")
+            raise InvariantViolation(f"fork: {name} committed another block at height {height}")
 
     def on_send(self, name: Name, message: Message) -> None:
         if name in self.liars:
@@ -48,7 +50,7 @@ class Checker:
 
     def on_boot(self, name: Name, height: int) -> None:
         if height < self._announced[name]:
-            raise BrokenPromise(f"lost block: {name} had announced {self._announced[name]}")
+            raise InvariantViolation(f"lost block: {name} had announced {self._announced[name]}")
 
     def on_wipe(self, name: Name) -> None:
         """Its store is lost, or has gone back in time."""
@@ -57,19 +59,21 @@ class Checker:
 
     def on_silence_set(self, name: Name, silent_through: int) -> None:
         if silent_through < (forgotten := self._forgotten_through[name]):
-            raise BrokenPromise(f"signs blind: {name} will sign at {forgotten}, which it forgot")
+            raise InvariantViolation(
+                f"signs blind: {name} will sign at {forgotten}, which it forgot"
+            )
 
     def _on_signed(self, signed: Signed) -> None:
         record = decode(signed.body, Gossiped)
         if record.height <= self._forgotten_through[signed.signer]:
-            raise BrokenPromise(f"signs blind: {signed.signer} forgot height {record.height}")
+            raise InvariantViolation(f"signs blind: {signed.signer} forgot height {record.height}")
         signed_through = self._signed_through[signed.signer]
         self._signed_through[signed.signer] = max(signed_through, record.height)
         slot: tuple[object, ...] = (signed.signer, type(record).__name__, record.height)
         if isinstance(record, Proposal | Vote):
             slot += (record.round, getattr(record, "step", ""))
         if self._signed.setdefault(slot, signed.body) != signed.body:
-            raise BrokenPromise(f"signed twice: {slot}")
+            raise InvariantViolation(f"signed twice: {slot}")
         if isinstance(record, Vote) and record.step == "precommit" and record.block:
             self._on_precommit(signed.signer, record, record.block)
 
@@ -84,4 +88,4 @@ class Checker:
             len(backers) >= chain.quorum
             and self._certifiable.setdefault(vote.height, block) != block
         ):
-            raise BrokenPromise(f"fork: two blocks have a quorum at height {vote.height}")
+            raise InvariantViolation(f"fork: two blocks have a quorum at height {vote.height}")

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ledger.blocks import NO_BUSINESS, Contents, mine
-from ledger.codec import Hash, Name, sha256
-from ledger.records import Header, Proposal, Transfer, Update, Vote
-from ledger.signing import read
-from node.attacks.liars import _get_own_record, _gossip
-from node.core.machine import Core
-from node.core.wire import Backlog, Certificate, Gossip, Message, Recalled, Seal, Status
-from node.sim.world import World
+from bqfl.ledger.blocks import NO_TRANSACTIONS, Contents, mine
+from bqfl.ledger.codec import Hash, Name, sha256
+from bqfl.ledger.records import Header, Proposal, Transfer, Update, Vote
+from bqfl.ledger.signing import read
+from bqfl.node.attacks.liars import _get_own_record, _gossip
+from bqfl.node.core.machine import Core
+from bqfl.node.core.wire import Backlog, Certificate, Gossip, Message, Recalled, Seal, Status
+from bqfl.node.sim.world import World
 
 
 class Tactic(ABC):
@@ -93,7 +93,7 @@ class TwoFaces(Tactic):
         key = record.height, record.round
         if isinstance(record, Proposal):
             if record.prevotes:
-                contents = Contents(*core.height.collection.get_contents(), core.docket.get_ready())
+                contents = Contents(*core.height.collection.get_contents(), core.pool.get_ready())
                 record = _mine_afresh(core, record, contents)
             self._blocks[key] = record.header.digest()
             is_shown = record.round or self._flip(peer, *key) or self._flip(peer, *key, "again")
@@ -123,7 +123,7 @@ class Stonewall(Tactic):
             return [message]
         key = record.height, record.round
         if isinstance(record, Proposal) and not record.prevotes and key not in self._proposals:
-            contents = Contents(*core.height.collection.get_contents(), NO_BUSINESS)
+            contents = Contents(*core.height.collection.get_contents(), NO_TRANSACTIONS)
             self._proposals[key] = _mine_afresh(core, record, contents)
         if key not in self._proposals:
             return [message]

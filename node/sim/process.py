@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ledger.codec import Name
-from ledger.records import Commit, Signed
-from ledger.signing import Signer
-from node.attacks.liars import Liar
-from node.core.events import Event, Orders, Saved, Writes
-from node.core.jobs import Learner
-from node.core.machine import Core
+from bqfl.ledger.codec import Name
+from bqfl.ledger.records import Commit, Signed
+from bqfl.ledger.signing import Signer
+from bqfl.node.attacks.liars import Liar
+from bqfl.node.core.events import Event, OperatorRequests, Saved, Writes
+from bqfl.node.core.jobs import Learner
+from bqfl.node.core.machine import Core
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Disk:
         )
 
 
-class Snapshot(NamedTuple):
+class MachineImage(NamedTuple):
     """A whole machine at one moment."""
 
     disk: Disk
@@ -54,7 +54,7 @@ class Process:
     signer: Signer
     learner: Learner
     disk: Disk
-    orders: Orders = field(default_factory=Orders)
+    requests: OperatorRequests = field(default_factory=OperatorRequests)
     make_core: Callable[..., Core] = Core
     liar: Liar | None = None
     training_s: float = 0.05
@@ -76,9 +76,9 @@ class Process:
 
     @property
     def may_sign(self) -> bool:
-        return self.core is not None and self.core.amnesia.may_sign
+        return self.core is not None and self.core.store_guard.may_sign
 
-    def take_snapshot(self) -> Snapshot:
+    def take_image(self) -> MachineImage:
         disk = Disk(self.disk.saved, list(self.disk.commits))
         core = copy.deepcopy(self.core, {id(self.signer): self.signer, id(self.disk): disk})
-        return Snapshot(disk, core, self.inbox + self.pending)
+        return MachineImage(disk, core, self.inbox + self.pending)

@@ -7,15 +7,22 @@ import random
 from collections.abc import Callable
 from functools import partial
 
-from ledger.codec import Name
-from ledger.records import Transfer
-from node.attacks.liars import LIARS
-from node.core.events import Orders
-from node.sim.checker import BrokenPromise
-from node.sim.collusion import Conspiracy, Filibuster, Gaslight, SplitVotes, Stonewall, TwoFaces
-from node.sim.toy import make_genesis
-from node.sim.twists import TWISTS, Outlook
-from node.sim.world import Weather, World
+from bqfl.ledger.codec import Name
+from bqfl.ledger.records import Transfer
+from bqfl.node.attacks.liars import LIARS
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.sim.checker import InvariantViolation
+from bqfl.node.sim.collusion import (
+    Conspiracy,
+    Filibuster,
+    Gaslight,
+    SplitVotes,
+    Stonewall,
+    TwoFaces,
+)
+from bqfl.node.sim.toy import make_genesis
+from bqfl.node.sim.twists import TWISTS, Outlook
+from bqfl.node.sim.world import NetworkFaults, World
 
 # Workers, miners, and the liars to allow for.
 _SHAPES = [(3, 1, None)] * 4 + [(3, 2, None), (2, 1, 0), (4, 1, 0), (5, 2, None), (7, 2, None)]
@@ -29,7 +36,7 @@ _INCLUSION_BLOCKS_MAX = 4  # the one under way, two of grace, and the one that m
 
 
 def run_storm(seed: int) -> World:
-    """Raises `BrokenPromise` if safety fails at any time, or progress fails in the calm."""
+    """Raises `InvariantViolation` if safety fails at any time, or progress fails in the calm."""
     dice = random.Random(f"storm {seed}")
     workers, miners, byzantine = dice.choice(_SHAPES)
     world = World.of_toys(make_genesis(workers, miners, byzantine, seed=seed), seed)
@@ -39,13 +46,13 @@ def run_storm(seed: int) -> World:
         process.training_s = dice.uniform(0.3, 1.5)
         world.after(dice.uniform(0, 0.5), partial(world.start, process.name))
 
-    world.weather = _draw_weather(dice)
+    world.network = _draw_network(dice)
     faults = [fault for fault in _FAULTS if dice.random() < 0.6]
     for _ in range(dice.randint(1, 8) if faults else 0):
         world.after(dice.uniform(0.5, _STORM_S), partial(dice.choice(faults), world, dice))
     for _ in range(dice.choice([0, 0, 2])):
         sender, receiver = dice.sample(names, 2)
-        world.processes[sender].orders = Orders(
+        world.processes[sender].requests = OperatorRequests(
             transfer=Transfer(0, receiver, dice.randint(1, 12_000))
         )
     twist = dice.choices(list(TWISTS), list(TWISTS.values()))[0]
@@ -73,8 +80,8 @@ def _add_conspiracy(world: World, dice: random.Random) -> None:
     Conspiracy(world, names[: chain.faulty_max], tactics)
 
 
-def _draw_weather(dice: random.Random) -> Weather:
-    return Weather(
+def _draw_network(dice: random.Random) -> NetworkFaults:
+    return NetworkFaults(
         delay_s=(0.001, dice.choice([0.005, 0.05, 0.4])),
         loss={kind: dice.choice([0, 0, 0, 0.05, 0.3, 0.6]) for kind in _KINDS},
         duplication=dice.choice([0, 0.2]),
@@ -113,7 +120,7 @@ _FAULTS: tuple[Callable[[World, random.Random], None], ...] = (_crash, _freeze, 
 
 def _calm(world: World, outlook: Outlook, dice: random.Random) -> None:
     """The liars go on lying."""
-    world.weather = Weather()
+    world.network = NetworkFaults()
     world.run_for(5)  # for restarts and thaws that are still due
     world.start()
     if not outlook.can_go_on:
@@ -122,7 +129,7 @@ def _calm(world: World, outlook: Outlook, dice: random.Random) -> None:
     if outlook.gone:
         world.kill(*outlook.gone)
         for name, process in world.processes.items():
-            world.order(name, process.orders._replace(wait_for_all=False))
+            world.order(name, process.requests._replace(wait_for_all=False))
     goal = world.chain.state.round + 2
     live = [world.processes[name] for name in world.honest if name not in outlook.gone]
 
@@ -135,9 +142,9 @@ def _calm(world: World, outlook: Outlook, dice: random.Random) -> None:
         )
 
     if not world.run_until(has_recovered, _CALM_S_MAX):
-        raise BrokenPromise(f"stall at height {world.chain.state.height}")
+        raise InvariantViolation(f"stall at height {world.chain.state.height}")
     if any(process.core and process.core.peers.forks for process in live):
-        raise BrokenPromise("false alarm: an honest member reports a fork")
+        raise InvariantViolation("false alarm: an honest member reports a fork")
     if world.checker.liars and dice.random() < 0.3:
         _check_inclusion(world, [p.name for p in live if p.name in world.chain.members], dice)
 
@@ -145,7 +152,9 @@ def _calm(world: World, outlook: Outlook, dice: random.Random) -> None:
 def _check_inclusion(world: World, live: list[Name], dice: random.Random) -> None:
     sender, receiver = sorted(dice.sample(live, 2), key=lambda n: -world.chain.members[n].stake)
     sequence, began = world.chain.state.transfers_made.get(sender, 0), world.chain.state.height
-    world.order(sender, Orders(wait_for_all=False, transfer=Transfer(sequence, receiver, 1)))
+    world.order(
+        sender, OperatorRequests(wait_for_all=False, transfer=Transfer(sequence, receiver, 1))
+    )
 
     def is_included() -> bool:
         return world.chain.state.transfers_made.get(sender, 0) > sequence
@@ -153,4 +162,4 @@ def _check_inclusion(world: World, live: list[Name], dice: random.Random) -> Non
     limit = began + _INCLUSION_BLOCKS_MAX
     world.run_until(lambda: is_included() or world.chain.state.height >= limit, _CALM_S_MAX)
     if not is_included():
-        raise BrokenPromise(f"censored: a transfer of {sender}, since height {began}")
+        raise InvariantViolation(f"censored: a transfer of {sender}, since height {began}")

@@ -6,12 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ledger.codec import Name, pack_vector, sha256, unpack_vector
-from ledger.genesis import CHAIN_FORMAT, SCORE_MAX, Adam, Genesis, Pay, Screening, Task
-from ledger.keys import Identity
-from ledger.members import Member, Role
-from ledger.records import Mark
-from node.core.jobs import Score, Train, Trained
+from bqfl.ledger.codec import Name, pack_vector, sha256, unpack_vector
+from bqfl.ledger.genesis import (
+    CHAIN_FORMAT,
+    SCORE_MAX,
+    Adam,
+    Genesis,
+    RewardSchedule,
+    Screening,
+    Task,
+)
+from bqfl.ledger.keys import Identity
+from bqfl.ledger.members import Member, Role
+from bqfl.ledger.records import UpdateScore
+from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
 
 _TARGET = np.array([100.0, -200.0, 300.0, -400.0])
 _STAKE = 10_000
@@ -42,7 +50,7 @@ def make_genesis(
         class_count=2,
         aggregation=Adam(0.01, 0.05, 0.9, 0.99),
         screening=Screening(0, 100, 8, None, 3),
-        pay=Pay(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50),
+        pay=RewardSchedule(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50),
         reference_hash=sha256(),
         learning=b"",
     )
@@ -58,15 +66,15 @@ def _get_gradient(parameters: bytes) -> NDArray[Any]:
 class ToyLearner(NamedTuple):
     name: Name
 
-    def train(self, job: Train) -> Trained:
+    def train(self, job: TrainJob) -> Trained:
         noise = random.Random(f"{self.name} {job.attempt}").gauss(0, 10)
         gradient = _get_gradient(job.parameters) + noise
         return Trained(job.attempt, pack_vector(gradient), (5, 5), loss=1.0)
 
-    def score(self, job: Score) -> Mark:
+    def score(self, job: ScoreJob) -> UpdateScore:
         expected = _get_gradient(job.parameters)
         is_downhill = expected @ unpack_vector(job.update.values) > 0
-        return Mark(job.digest, SCORE_MAX if is_downhill else -SCORE_MAX, None)
+        return UpdateScore(job.digest, SCORE_MAX if is_downhill else -SCORE_MAX, None)
 
     def appraise(self, parameters: bytes) -> str:
         return f"{np.linalg.norm(_get_gradient(parameters)):.1f} from the target"

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ledger.codec import Name
-from ledger.members import get_faulty_max
-from ledger.records import Approval, Vote
-from ledger.signing import read
-from ledger.state import Chain
-from node.core.events import Orders
-from node.sim.process import Process
-from node.sim.toy import ToyLearner, get_identity, get_member
-from node.sim.world import World
+from bqfl.ledger.codec import Name
+from bqfl.ledger.members import get_faulty_max
+from bqfl.ledger.records import Approval, Vote
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.sim.process import Process
+from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
+from bqfl.node.sim.world import World
 
 _NEWCOMER = "newcomer"
 
@@ -41,7 +41,9 @@ def change_members(world: World, dice: random.Random) -> Outlook:
     newcomer = get_member(_NEWCOMER, "worker") if adds else None
     change = Approval(0, newcomer, leaver if removes else None)
     for name in honest:
-        world.after(dice.uniform(0, 2), partial(world.order, name, Orders(approval=change)))
+        world.after(
+            dice.uniform(0, 2), partial(world.order, name, OperatorRequests(approval=change))
+        )
     if adds:
         world.add(_NEWCOMER, get_identity(_NEWCOMER), ToyLearner(_NEWCOMER))
     return Outlook(is_met=lambda chain: chain.state.epoch == 1)
@@ -69,7 +71,7 @@ def lose_stores(world: World, dice: random.Random) -> Outlook:
 def go_back_in_time(world: World, dice: random.Random) -> Outlook:
     """A backup or a machine's snapshot is restored, once enough members are able to tell."""
     chain, victim = world.chain, dice.choice(world.honest)
-    snapshot = world.processes[victim].take_snapshot()
+    snapshot = world.processes[victim].take_image()
     others = [world.processes[name] for name in world.honest if name != victim]
 
     def is_detectable() -> bool:

@@ -8,22 +8,30 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ledger.codec import Name, decode
-from ledger.genesis import Genesis
-from ledger.keys import Identity
-from ledger.records import Signed, Vote
-from ledger.signing import Signer
-from ledger.state import Chain
-from node.attacks.liars import distort
-from node.core.events import Effects, Event, LearnerReady, LinkChanged, Orders, Received, Saved
-from node.core.holdings import Gossiped
-from node.core.jobs import Learner, Train, run_job
-from node.core.limits import Limits
-from node.core.machine import Core
-from node.core.wire import Blocks, Gossip, Message
-from node.sim.checker import Checker
-from node.sim.process import Disk, Process, Snapshot
-from node.sim.toy import ToyLearner, get_identity
+from bqfl.ledger.codec import Name, decode
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.keys import Identity
+from bqfl.ledger.records import Signed, Vote
+from bqfl.ledger.signing import Signer
+from bqfl.ledger.state import Chain
+from bqfl.node.attacks.liars import distort
+from bqfl.node.core.events import (
+    Effects,
+    Event,
+    LearnerReady,
+    LinkChanged,
+    OperatorRequests,
+    Received,
+    Saved,
+)
+from bqfl.node.core.jobs import Learner, TrainJob, run_job
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.machine import Core
+from bqfl.node.core.records import Gossiped
+from bqfl.node.core.wire import Blocks, Gossip, Message
+from bqfl.node.sim.checker import Checker
+from bqfl.node.sim.process import Disk, MachineImage, Process
+from bqfl.node.sim.toy import ToyLearner, get_identity
 
 Filter = Callable[[Name, Name, Message], bool]  # (sender, receiver, message) -> whether to drop
 
@@ -32,7 +40,7 @@ _POLL_S = 0.002  # events this close together reach the core in one step
 
 
 @dataclass
-class Weather:
+class NetworkFaults:
     delay_s: tuple[float, float] = (0.001, 0.005)
     loss: dict[str, float] = field(default_factory=dict)  # by `get_kind`
     duplication: float = 0.0
@@ -58,7 +66,7 @@ class World:
         self.genesis = genesis
         self.random = random.Random(seed)
         self.now = 0.0
-        self.weather = Weather()
+        self.network = NetworkFaults()
         self.filters: list[Filter] = []
         self.processes: dict[Name, Process] = {}
         self.checker = Checker(genesis)
@@ -113,7 +121,7 @@ class World:
             process.core = process.make_core(
                 self.genesis, process.signer, saved, process.disk, self._limits, self.now
             )
-            self._post(process, process.orders, 0)
+            self._post(process, process.requests, 0)
             self._post(process, LearnerReady(), warm_up_s)
             self._connect(process)
 
@@ -131,7 +139,7 @@ class World:
         self.checker.on_wipe(name)
         self.processes[name].disk = Disk(Saved(self.checker.chains[0].state, silent_through=None))
 
-    def restore(self, name: Name, snapshot: Snapshot, with_memory: bool = False) -> None:
+    def restore(self, name: Name, snapshot: MachineImage, with_memory: bool = False) -> None:
         """Puts back a backup of the disk, or resumes the whole machine where it then was."""
         self.kill(name)
         self.checker.on_wipe(name)
@@ -139,7 +147,7 @@ class World:
         process.disk = snapshot.disk
         if with_memory and snapshot.core:
             process.core = snapshot.core
-            for event in (*snapshot.events, process.orders):
+            for event in (*snapshot.events, process.requests):
                 self._post(process, event, 0)
             for peer in self.processes:  # it learns only by and by that its links are dead
                 delay_s = self.random.uniform(0, 1)
@@ -152,9 +160,9 @@ class World:
         process.is_frozen, process.wake_at = is_frozen, math.inf
         self._wake(process, self.now)
 
-    def order(self, name: Name, orders: Orders) -> None:
-        self.processes[name].orders = orders
-        self._post(self.processes[name], orders, 0)
+    def order(self, name: Name, requests: OperatorRequests) -> None:
+        self.processes[name].requests = requests
+        self._post(self.processes[name], requests, 0)
 
     def partition(self, side: Iterable[Name], is_one_way: bool = False) -> Filter:
         """Silently drops what leaves `side` and, unless one-way, what enters it."""
@@ -218,7 +226,7 @@ class World:
 
     def _carry_out(self, process: Process, core: Core, effects: Effects) -> None:
         sends = [(peer, message) for peers, message in effects.sends for peer in peers]
-        crashes = bool(effects.writes) and self.random.random() < self.weather.crashing
+        crashes = bool(effects.writes) and self.random.random() < self.network.crashing
         if crashes:
             sends = sends[: self.random.randint(0, len(sends))]
         if not crashes or self.random.random() < 0.7:
@@ -231,7 +239,7 @@ class World:
             self.after(self.random.expovariate(2), lambda: self.start(process.name))
             return
         for job in effects.jobs:
-            job_s = process.training_s if isinstance(job, Train) else process.scoring_s
+            job_s = process.training_s if isinstance(job, TrainJob) else process.scoring_s
             self._post(
                 process, run_job(process.learner, job), job_s * self.random.uniform(0.8, 1.2)
             )
@@ -257,15 +265,15 @@ class World:
             self._transmit(process.name, peer, message)
 
     def _transmit(self, sender: Name, receiver: Name, message: Message) -> None:
-        weather, chance = self.weather, self.random.random
+        network, chance = self.network, self.random.random
         if receiver not in self.processes or any(
             drops(sender, receiver, message) for drops in self.filters
         ):
             return
-        if weather.loss and chance() < weather.loss.get(get_kind(message), 0):
+        if network.loss and chance() < network.loss.get(get_kind(message), 0):
             return
-        for _ in range(1 + (chance() < weather.duplication)):
-            delay_s = self.random.uniform(*weather.delay_s)
-            if chance() < weather.straggling:
+        for _ in range(1 + (chance() < network.duplication)):
+            delay_s = self.random.uniform(*network.delay_s)
+            if chance() < network.straggling:
                 delay_s += self.random.uniform(0, 5)
             self._post(self.processes[receiver], Received(sender, message), delay_s)

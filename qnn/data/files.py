@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qnn.arrays import Array
-from qnn.data.idx import read_idx
-from qnn.data.images import SUFFIXES, read_image
-from qnn.data.limits import SAMPLES_MAX, SIDE_PIXELS_MAX, check_file_size, show_shape
-from qnn.data.npy import Npz, explain_damage, read_npy
-from qnn.data.raw import Raw, conform, find_classes, spell, to_pixels, to_samples
-from qnn.data.samples import Dataset
-from qnn.data.splits import hold_out
-from qnn.data.tables import read_table
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.idx import read_idx
+from bqfl.qnn.data.images import SUFFIXES, read_image
+from bqfl.qnn.data.limits import SAMPLES_MAX, SIDE_PIXELS_MAX, check_file_size, show_shape
+from bqfl.qnn.data.npy import Npz, explain_damage, read_npy
+from bqfl.qnn.data.raw import Raw, conform, find_classes, spell, to_pixels, to_samples
+from bqfl.qnn.data.samples import Dataset
+from bqfl.qnn.data.splits import hold_out
+from bqfl.qnn.data.tables import read_table
+from bqfl.qnn.errors import LearningError
 
 IMAGE_SHAPE = (28, 28)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from qnn.arrays import Array
-from qnn.data.limits import check_claim, check_file_size
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import check_claim, check_file_size
+from bqfl.qnn.errors import LearningError
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 _HEADER_BYTES_MAX = 4 + 4 * 255

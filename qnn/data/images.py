@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
-from qnn.arrays import Array
-from qnn.data.limits import SIDE_PIXELS_MAX, show_shape
-from qnn.data.raw import resize
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import SIDE_PIXELS_MAX, show_shape
+from bqfl.qnn.data.raw import resize
+from bqfl.qnn.errors import LearningError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".tif", ".tiff", ".webp")
 

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from qnn.errors import LearningError
+from bqfl.qnn.errors import LearningError
 
 FILE_BYTES_MAX = 1 << 30
 SAMPLES_MAX = 10_000_000

@@ -12,9 +12,9 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from numpy.lib import format as npy
 
-from qnn.arrays import Array
-from qnn.data.limits import check_claim
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import check_claim
+from bqfl.qnn.errors import LearningError
 
 _HEADER_BYTES_MAX = 4096
 _DAMAGE = (

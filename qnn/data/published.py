@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import platformdirs
 
-from qnn.arrays import Array
-from qnn.data.idx import parse_idx
-from qnn.data.samples import Dataset, Samples
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.idx import parse_idx
+from bqfl.qnn.data.samples import Dataset, Samples
+from bqfl.qnn.errors import LearningError
 
 log = logging.getLogger(__name__)
 

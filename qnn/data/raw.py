@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from qnn.arrays import Array
-from qnn.data.limits import MEMORY_BYTES_MAX
-from qnn.data.samples import Samples
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import MEMORY_BYTES_MAX
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
 
 CLASSES_MAX = 1000
 _CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test

@@ -5,8 +5,8 @@ from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 
-from qnn.arrays import Array
-from qnn.data.npy import Npz, explain_damage
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.npy import Npz, explain_damage
 
 _GLANCE_MAX = 2000
 _DIGEST_BLOCKS = 16  # so that no whole copy is made
@@ -19,7 +19,7 @@ class Samples(NamedTuple):
     def take(self, selection: Array | slice) -> Self:
         return type(self)(self.inputs[selection], self.labels[selection])
 
-    def glance(self) -> Self:
+    def subsample(self) -> Self:
         """Evenly spaced samples, few enough to test a model on while it trains."""
         return self.take(slice(None, None, math.ceil(len(self.labels) / _GLANCE_MAX)))
 

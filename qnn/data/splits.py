@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from qnn.data.samples import Samples
-from qnn.errors import LearningError
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
 
 REFERENCE_SAMPLES_PER_CLASS = 64
 _REFERENCE_SHARE_MAX = 0.2  # of a class that has few samples

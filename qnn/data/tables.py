@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnn.arrays import Array
-from qnn.data.limits import SAMPLES_MAX, read_whole
-from qnn.data.raw import Raw, fold, spell
-from qnn.errors import LearningError
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.limits import SAMPLES_MAX, read_whole
+from bqfl.qnn.data.raw import Raw, fold, spell
+from bqfl.qnn.errors import LearningError
 
 _SEPARATORS = ",;\t|"
 _LABEL_NAMES = ("label", "class", "target")

@@ -2,7 +2,7 @@ from typing import Protocol
 
 import jax
 
-from qnn.arrays import Floats
+from bqfl.qnn.arrays import Floats
 
 
 class Network(Protocol):

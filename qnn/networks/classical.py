@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qnn.arrays import Floats
+from bqfl.qnn.arrays import Floats
 
 Shape = tuple[int, ...]
 

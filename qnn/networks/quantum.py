@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qnn import engine
-from qnn.arrays import Floats
-from qnn.circuits import CircuitFunction, load_function
-from qnn.fusion import fix, fuse
-from qnn.spec import Fixed, Quantum
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.engine import execution as engine
+from bqfl.qnn.engine.circuits import CircuitFunction, load_function
+from bqfl.qnn.engine.fusion import fix, fuse
+from bqfl.qnn.spec import Fixed, Quantum
 
 Z_GAIN = 10.0
 OBSERVABLE_GAIN = 0.78
@@ -69,7 +69,7 @@ class QuantumNetwork:
         angles, circuit = parameters[: self.angle_count].tolist(), self.spec.circuit
         if circuit.gates:
             return [fix(gate, angles) for gate in circuit.gates]
-        from qnn.tracing import fix_gates
+        from bqfl.qnn.engine.tracing import fix_gates
 
         function, layers = self._load_source()
         return fix_gates(function, angles, circuit.qubits, layers)
@@ -78,7 +78,7 @@ class QuantumNetwork:
         if self.spec.circuit.gates:
             program = fuse(self.spec.circuit)
             return lambda angles, inputs: engine.probabilities(program, angles, inputs).T
-        from qnn.tracing import make_simulation
+        from bqfl.qnn.engine.tracing import make_simulation
 
         function, layers = self._load_source()
         return make_simulation(function, self.spec.circuit.qubits, layers)

@@ -11,17 +11,17 @@ from threading import Barrier
 import pytest
 from click.testing import CliRunner
 
-from launcher import task as tasks
-from launcher.blueprint import Applicant, Blueprint
-from launcher.claims import claim
-from launcher.cli import bqfl as command
-from launcher.errors import UserError
-from launcher.facts import get_facts, recognise_circuit
-from launcher.folder import RunFolder
-from launcher.hosts import Reservations, on_loopback
-from launcher.task import get_roles, resolve
-from ledger.keys import Identity
-from node.home import find_homes
+from bqfl.launcher.cli import bqfl as command
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup import settings as tasks
+from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.facts import get_facts, recognise_circuit
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.hosts import Reservations, on_loopback
+from bqfl.launcher.setup.settings import get_roles, resolve
+from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.ledger.keys import Identity
+from bqfl.node.storage.home import find_homes
 
 TASK = {"workers": 1, "miners": 1, "split": "iid", "qubits": 4, "layers": 2, "rounds": 7}
 
@@ -118,14 +118,14 @@ def test_a_set_up_that_is_cut_short_twice_is_resumed(tmp_path, monkeypatch, vict
     ],
 )
 def test_genesis_gives_back_the_settings_that_made_it(settings):
-    blueprint, identity = Blueprint(resolve(settings)), Identity.generate
-    genesis = blueprint.make_genesis(
+    task_setup, identity = TaskSetup(resolve(settings)), Identity.generate
+    genesis = task_setup.make_genesis(
         Applicant(name, role, identity().signing_key, identity().link_key)
-        for name, role in get_roles(blueprint.task).items()
+        for name, role in get_roles(task_setup.task).items()
     )
     facts = get_facts(genesis) | recognise_circuit(genesis)
     assert facts.keys() >= settings.keys()
-    assert facts == {key: getattr(blueprint.task, key) for key in facts}
+    assert facts == {key: getattr(task_setup.task, key) for key in facts}
 
 
 @pytest.mark.parametrize("has_record", [True, False], ids=["today", "0.2.0"])

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 from PIL import Image
 
-from launcher.api import open_chain
-from launcher.cluster import Cluster
-from node.home import find_homes
-from qnn.data.samples import Samples
+from bqfl.launcher.api import open_chain
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.node.storage.home import find_homes
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import ROOT, bqfl, get_height, wait_until
 
 SMALL = ("--workers", 3, "--miners", 1, "--classes-per-worker", 6, "--qubits", 6)

@@ -13,13 +13,13 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from launcher.cluster import Cluster
-from launcher.hosts import on_loopback
-from ledger.codec import sha256
-from node.chains import StoredChain
-from node.home import find_homes
-from node.net.crowd import raise_descriptor_limit
-from qnn.data.samples import Samples
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.ledger.codec import sha256
+from bqfl.node.net.crowd import raise_descriptor_limit
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.storage.home import find_homes
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import (
     assert_chains_agree,
     bqfl,

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from launcher import local
-from launcher.chaos import Chaos
-from launcher.progress import Snapshot
-from launcher.views import SilentView
-from node.home import find_homes
-from node.rebuilding import get_old_stores
-from node.report import Report, read_report
+from bqfl.launcher.local import run as local
+from bqfl.launcher.local.chaos import Chaos
+from bqfl.launcher.local.progress import RunState
+from bqfl.launcher.local.views import SilentView
+from bqfl.node.status.rebuilding import get_old_stores
+from bqfl.node.status.report import Report, read_report
+from bqfl.node.storage.home import find_homes
 from tests.support import blocks
 from tests.support.clusters import bqfl, bqfl_here
 
@@ -26,7 +26,7 @@ def test_a_finished_run_waits_for_a_muted_member_that_has_caught_up(toys, monkey
     chain = blocks.execute(blocks.start(workers=3, miners=1, rounds=1)).chain
     report = Report(name="worker-0", role="worker", running=True, height=1)
     looks = [
-        Snapshot(chain, {"worker-0": replace(report, muted=muted)}, None, "", None, 0.0)
+        RunState(chain, {"worker-0": replace(report, muted=muted)}, None, "", None, 0.0)
         for muted in (True, True, True, False)
     ]
     follower = SimpleNamespace(look=iter(looks).__next__)

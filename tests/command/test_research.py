@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from launcher.research.exhibits import Table, publish
-from launcher.research.experiments import EXPERIMENTS
-from launcher.research.experiments.plan import Plan
-from launcher.research.measured import record_folder
-from launcher.research.runner import Trial, run_simulated, run_trials
+from bqfl.launcher.research.exhibits import Table, publish
+from bqfl.launcher.research.experiments import EXPERIMENTS
+from bqfl.launcher.research.experiments.plan import Plan
+from bqfl.launcher.research.measured import record_folder
+from bqfl.launcher.research.runner import Trial, run_simulated, run_trials
 from tests.support.clusters import bqfl
 
 SMALL = {"workers": 3, "miners": 1, "classes_per_worker": 6, "qubits": 4, "layers": 2, "rounds": 4}

@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 import pytest
 
-from node.home import Home, find_homes
-from node.report import read_report
-from qnn.data.samples import Samples
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home, find_homes
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import BQFL, bqfl, is_gone, wait_until
 
 SMALL = ("--workers", 3, "--miners", 1, "--classes-per-worker", 6, "--qubits", 4, "--layers", 2)
@@ -155,10 +155,10 @@ def test_chaos_follows_a_written_schedule(tmp_path):
     )
     result = bqfl("run", *SMALL, "--rounds", 400, "--chaos", "faults.toml", cwd=tmp_path)
     assert result.returncode == 0 and "all 4 chains are valid and agree" in result.stdout
-    deeds = get_summary(tmp_path / "runs/1")["chaos"]
-    assert [deed["action"] for deed in deeds] == ["partition", "heal", "kill", "restart"]
-    assert deeds[0]["longest_pause_seconds"] > 1  # two of four are no quorum
-    assert deeds[3]["caught_up_seconds"] > 0
+    events = get_summary(tmp_path / "runs/1")["chaos"]
+    assert [event["action"] for event in events] == ["partition", "heal", "kill", "restart"]
+    assert events[0]["longest_pause_seconds"] > 1  # two of four are no quorum
+    assert events[3]["caught_up_seconds"] > 0
 
 
 @pytest.mark.parametrize(

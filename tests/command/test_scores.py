@@ -9,11 +9,11 @@ from click.testing import CliRunner
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import bqfl
-from launcher.cli import bqfl as command
-from launcher.diagnosis import diagnose, is_poor
-from ledger.records import Outcome
-from qnn.scores import Tally
-from qnn.spec import Convolutional, Inputs, Privacy, Spec
+from bqfl.launcher.cli import bqfl as command
+from bqfl.launcher.local.diagnosis import diagnose, is_poor
+from bqfl.ledger.records import Outcome
+from bqfl.qnn.scores import Tally
+from bqfl.qnn.spec import Convolutional, Inputs, Privacy, Spec
 
 CENTRES = {"1": (0, 900), "2": (5, 0), "3": (-5, 0)}
 

@@ -4,9 +4,16 @@ import tomllib
 
 import pytest
 
-from launcher.blueprint import Blueprint
-from launcher.errors import UserError
-from launcher.task import Task, check_settings, get_flag, override, resolve, to_settings
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.settings import (
+    TaskSettings,
+    check_settings,
+    get_flag,
+    override,
+    resolve,
+    to_settings,
+)
+from bqfl.launcher.setup.task_setup import TaskSetup
 
 TABLE = "x,y,kind\n" + "".join(f"{i},{i % 7},{'ab'[i % 2]}\n" for i in range(60))
 TASK_0_2 = """
@@ -77,7 +84,7 @@ def test_an_attack_must_begin_before_the_end():
 
 def test_a_table_takes_a_cycle_but_no_settings_of_images(tmp_path):
     (path := tmp_path / "own.csv").write_text(TABLE)
-    assert Blueprint(resolve({"data": str(path), "classes_per_worker": 2})).task.split == "cycle"
+    assert TaskSetup(resolve({"data": str(path), "classes_per_worker": 2})).task.split == "cycle"
     resolve({"data": str(path), "preset": "wide"})
     for setting in ({"encoding": "half"}, {"antialias": False}):
         with pytest.raises(UserError, match="images as --data"):
@@ -97,4 +104,4 @@ def test_a_budget_added_to_a_stored_task_is_not_ignored():
 def test_the_task_file_of_release_0_2_still_serves():
     """That release accepted the delta, layers and local epochs, which do nothing here."""
     stored = check_settings(tomllib.loads(TASK_0_2))
-    assert resolve(override(stored, {"seed": 1})) == Task(**stored | {"seed": 1})
+    assert resolve(override(stored, {"seed": 1})) == TaskSettings(**stored | {"seed": 1})

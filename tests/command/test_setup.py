@@ -6,12 +6,12 @@ import shutil
 import pytest
 import yaml
 
-from launcher.cluster import Cluster
-from launcher.docker import render_compose
-from launcher.hosts import on_loopback
-from launcher.task import resolve
-from node.home import Home
-from node.report import read_report
+from bqfl.launcher.deploy.docker import render_compose
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.launcher.setup.settings import resolve
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home
 from tests.support.clusters import ROOT, bqfl, wait_until
 
 PAIR = ("--workers", 1, "--miners", 1, "--classes-per-worker", 8, "--qubits", 4, "--layers", 1)

@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from launcher.audit import audit
-from ledger.codec import sha256
-from ledger.records import Header, Update, Verdict, Vote
-from ledger.signing import read
-from node.core.events import Writes
-from node.store import Store
+from bqfl.launcher.audit import audit
+from bqfl.ledger.codec import sha256
+from bqfl.ledger.records import Header, Update, Verdict, Vote
+from bqfl.ledger.signing import read
+from bqfl.node.core.events import Writes
+from bqfl.node.storage.store import Store
 from tests.support import blocks
 from tests.support.clusters import bqfl, make_toy_cluster
 

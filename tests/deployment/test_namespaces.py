@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from launcher.cluster import NODE_COMMAND
-from node.chains import StoredChain
-from node.home import Home
-from node.net.addresses import Address
-from node.sim.toy import make_genesis
+from bqfl.launcher.local.cluster import NODE_COMMAND
+from bqfl.node.net.addresses import Address
+from bqfl.node.sim.toy import make_genesis
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.storage.home import Home
 from tests.support.clusters import (
     TOY_COMMAND,
     assert_chains_agree,

@@ -8,9 +8,9 @@ import threading
 import numpy as np
 import pytest
 
-from qnn.data import published
-from qnn.data.splits import cycle, dirichlet, hold_out_reference, iid, star
-from qnn.errors import LearningError
+from bqfl.qnn.data import published
+from bqfl.qnn.data.splits import cycle, dirichlet, hold_out_reference, iid, star
+from bqfl.qnn.errors import LearningError
 
 
 def to_idx(array):

@@ -9,9 +9,10 @@ import pytest
 import tensorcircuit as tc
 from jax.test_util import check_grads
 
-from qnn import circuits, engine
-from qnn.fusion import fuse
-from qnn.tracing import trace, trace_shipped
+from bqfl.qnn.engine import circuits
+from bqfl.qnn.engine import execution as engine
+from bqfl.qnn.engine.fusion import fuse
+from bqfl.qnn.engine.tracing import trace, trace_shipped
 
 TRAINED = {"rx": 1, "ry": 1, "rz": 1, "rxx": 2, "ryy": 2, "rzz": 2, "crx": 2, "cry": 2}
 FIXED = {"h": 1, "s": 1, "t": 1, "x": 1, "y": 1, "cnot": 2, "cz": 2, "swap": 2, "toffoli": 3}

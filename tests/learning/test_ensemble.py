@@ -6,11 +6,11 @@ import tensorcircuit as tc
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from launcher.blueprint import Blueprint
-from launcher.task import resolve
-from qnn import circuits
-from qnn.data.samples import Samples
-from qnn.densities import FullMixture, LowRankMixture
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.engine import circuits
+from bqfl.qnn.methods.densities import FullMixture, LowRankMixture
 
 RANDOM = np.random.default_rng(0)
 
@@ -81,7 +81,7 @@ def test_five_full_components_cover_more_classes_than_five():
 @pytest.mark.parametrize("readout", ["z", "sample"])
 def test_mixing_equals_mixing_density_matrices(readout):
     settings = {"strategy": "inf", "readout": readout, "qubits": 4, "layers": 2, "classes": 4}
-    classifier = Blueprint(resolve(settings)).classifier
+    classifier = TaskSetup(resolve(settings)).classifier
     ensemble, reference = classifier.ensemble, classifier.reference
     slots = []
     for worker in range(3):

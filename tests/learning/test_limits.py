@@ -14,12 +14,12 @@ import pytest
 from numpy.lib.format import write_array_header_1_0
 from PIL import Image
 
-from launcher.errors import UserError
-from launcher.parties import load_card, load_invitation
-from qnn.data import limits
-from qnn.data.files import load_own, read_array, read_file
-from qnn.data.samples import Samples
-from qnn.errors import LearningError
+from bqfl.launcher.deploy.parties import load_card, load_invitation
+from bqfl.launcher.errors import UserError
+from bqfl.qnn.data import limits
+from bqfl.qnn.data.files import load_own, read_array, read_file
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
 
 
 def npy(shape, kind="|u1"):

@@ -6,11 +6,11 @@ import tensorcircuit as tc
 from qiskit import qasm2
 from qiskit.quantum_info import Statevector
 
-from launcher.blueprint import Blueprint
-from launcher.task import resolve
-from qnn import circuits
-from qnn.export import to_qasm
-from qnn.hardware import measure_with_noise, measure_with_shots
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.engine import circuits
+from bqfl.qnn.engine.hardware import measure_with_noise, measure_with_shots
+from bqfl.qnn.export import to_qasm
 
 CODE = """
 def mixed(circuit, angles, qubits, layers):
@@ -41,7 +41,7 @@ def build(tmp_path, name):
         "qubits": 4,
         "layers": 2,
     }
-    classifier = Blueprint(resolve(settings)).classifier
+    classifier = TaskSetup(resolve(settings)).classifier
     function = (
         circuits.SHIPPED[name] if is_shipped else circuits.load_function(CODE.encode(), name, "")
     )

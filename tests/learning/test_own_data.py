@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from launcher.blueprint import Blueprint
-from launcher.errors import UserError
-from launcher.task import resolve
-from qnn.data.files import load_own, read_file
-from qnn.data.raw import conform, to_samples
-from qnn.errors import LearningError
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.data.files import load_own, read_file
+from bqfl.qnn.data.raw import conform, to_samples
+from bqfl.qnn.errors import LearningError
 from tests.learning.test_data import to_idx
 
 ROWS = [(f"{index + 0.5}", f"{index % 4}", ["ash", "elm"][index % 2]) for index in range(20)]
@@ -128,10 +128,10 @@ def test_rows_become_unit_states_that_keep_their_length(tmp_path, features, give
     rows = np.random.default_rng(0).normal(size=(60, features))
     rows[:, 0] = 7  # a constant column
     np.savez(tmp_path / "own.npz", x=rows, y=["a", "b", "c"] * 20)
-    blueprint = Blueprint(
+    task_setup = TaskSetup(
         resolve({"data": str(tmp_path / "own.npz"), "layers": 1, "qubits": given})
     )
-    centre = blueprint.reference.inputs.mean(axis=0)
+    centre = task_setup.reference.inputs.mean(axis=0)
     probes = np.array(
         [
             centre,
@@ -141,7 +141,7 @@ def test_rows_become_unit_states_that_keep_their_length(tmp_path, features, give
             1e29 + centre,
         ]
     )
-    states = blueprint.classifier.encode(probes)
+    states = task_setup.classifier.encode(probes)
     assert states.shape == (5, 2**qubits)
     np.testing.assert_allclose(np.linalg.norm(states, axis=1), 1, atol=1e-5)
     assert states[0, -1] > states[1, -1] > states[2, -1] > 0
@@ -149,4 +149,4 @@ def test_rows_become_unit_states_that_keep_their_length(tmp_path, features, give
 
 def test_an_empty_shard_is_named(tmp_path):
     with pytest.raises(UserError, match="leaves worker-12 with no samples"):
-        Blueprint(resolve({"data": str(write(tmp_path, CLEAN)), "workers": 13})).deal_shards()
+        TaskSetup(resolve({"data": str(write(tmp_path, CLEAN)), "workers": 13})).deal_shards()

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from launcher.blueprint import Applicant, Blueprint
-from launcher.research.small_shards import attack_density, attack_update
-from launcher.task import resolve
-from ledger.codec import pack_vector, unpack_vector
-from node.core.jobs import Attempt, Train
-from node.learner import QnnLearner
-from node.sim.toy import get_identity
-from qnn.data.samples import Samples
-from qnn.densities import make_mixture
-from qnn.moments import CLASS_SAMPLES_MIN, Estimator
+from bqfl.launcher.research.small_shards import attack_density, attack_update
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.ledger.codec import pack_vector, unpack_vector
+from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.node.process.learner import QnnLearner
+from bqfl.node.sim.toy import get_identity
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.densities import make_mixture
+from bqfl.qnn.methods.moments import CLASS_SAMPLES_MIN, Estimator
 
 SMALL = {"qubits": 4, "layers": 8, "classes": 4, "workers": 3}
 ALL_HELD = np.ones(4, bool)
@@ -25,7 +25,7 @@ ALL_HELD = np.ones(4, bool)
 
 @functools.cache
 def build(**settings):
-    return Blueprint(resolve(SMALL | settings))
+    return TaskSetup(resolve(SMALL | settings))
 
 
 SHARD = build().deal_shards()["worker-0"]
@@ -35,7 +35,7 @@ SHARD = build().deal_shards()["worker-0"]
 def seeded_system(monkeypatch):
     """Stands in for the system's randomness, so that tests of spreads cannot fail by chance."""
     seeds = itertools.count()
-    monkeypatch.setattr("qnn.strategies.private.secrets.randbits", lambda _: next(seeds))
+    monkeypatch.setattr("bqfl.qnn.methods.private.secrets.randbits", lambda _: next(seeds))
 
 
 def make_strategy(shard, **settings):
@@ -50,8 +50,8 @@ def draw(strategy, parameters, count):
     return map(np.array, zip(*updates, strict=True))
 
 
-def make_genesis(blueprint, names=("a", "b", "c", "d")):
-    return blueprint.make_genesis(
+def make_genesis(task_setup, names=("a", "b", "c", "d")):
+    return task_setup.make_genesis(
         Applicant(name, "worker", get_identity(name).signing_key, get_identity(name).link_key)
         for name in names
     )
@@ -76,20 +76,20 @@ def test_blur_leaves_a_frozen_circuit_alone():
 
 
 def test_noise_repeats_only_when_the_whole_update_does():
-    blueprint, shard = build(), SHARD.take(slice(8))
-    genesis = make_genesis(blueprint)
-    job = Train(Attempt(0, 0), genesis.parameters, (), b"")
+    task_setup, shard = build(), SHARD.take(slice(8))
+    genesis = make_genesis(task_setup)
+    job = TrainJob(Attempt(0, 0), genesis.parameters, (), b"")
 
     def get_noise(genesis=genesis, name="a", shard=shard, job=job):
-        learner = QnnLearner(genesis, name, blueprint.classifier, shard)
-        encoded = blueprint.classifier.encode_samples(shard)
-        _, exact = blueprint.classifier.model.loss_and_gradient(
+        learner = QnnLearner(genesis, name, task_setup.classifier, shard)
+        encoded = task_setup.classifier.encode_samples(shard)
+        _, exact = task_setup.classifier.model.loss_and_gradient(
             unpack_vector(job.parameters), *encoded
         )
         return unpack_vector(learner.train(job).values) - exact
 
     first = get_noise()
-    assert np.array_equal(first, get_noise(make_genesis(blueprint, "awxyz")))
+    assert np.array_equal(first, get_noise(make_genesis(task_setup, "awxyz")))
     others = [
         get_noise(make_genesis(build(learning_rate=0.02))),
         get_noise(replace(genesis, task=replace(genesis.task, rounds=7))),

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tensorcircuit as tc
 
-from launcher.blueprint import Blueprint
-from launcher.task import resolve
-from qnn import probing
-from qnn.circuits import load_function
-from qnn.errors import LearningError
-from qnn.tracing import make_simulation, trace_file
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.engine import probing
+from bqfl.qnn.engine.circuits import load_function
+from bqfl.qnn.engine.tracing import make_simulation, trace_file
+from bqfl.qnn.errors import LearningError
 
 TEMPLATE = """\
 import itertools, math, random, sys, jax.numpy as jnp, numpy as np, tensorcircuit as tc
@@ -109,8 +109,8 @@ def test_a_stored_circuit_that_jax_cannot_follow_is_named_too():
 def test_setting_up_names_the_file_as_the_user_did(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(TEMPLATE.format("c.rx(0, theta=np.cos(t))"))
-    blueprint = Blueprint(resolve({"circuit": "mine.py:mine", "qubits": 4}))
-    assert_refused(lambda: blueprint.spec, STATEMENT, "jax.numpy")
+    task_setup = TaskSetup(resolve({"circuit": "mine.py:mine", "qubits": 4}))
+    assert_refused(lambda: task_setup.spec, STATEMENT, "jax.numpy")
 
 
 @pytest.mark.parametrize(

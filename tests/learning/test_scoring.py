@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 from scipy.special import log_softmax
 
-from launcher.blueprint import Blueprint
-from launcher.task import resolve
-from qnn.arrays import norm
-from qnn.data.samples import Samples
-from qnn.strategies.avg import AveragingStrategy
-from qnn.strategies.grad import GradientStrategy
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.arrays import norm
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.avg import AveragingStrategy
+from bqfl.qnn.methods.grad import GradientStrategy
 
 ALL_HELD, MIX = np.ones(4, bool), np.array([300, 100, 0, 0])
 
@@ -21,11 +21,11 @@ ALL_HELD, MIX = np.ones(4, bool), np.array([300, 100, 0, 0])
 @functools.cache
 def build(**settings):
     small = {"qubits": 4, "layers": 8, "classes": 4, "workers": 3}
-    return Blueprint(resolve(small | settings))
+    return TaskSetup(resolve(small | settings))
 
 
-def make_strategy(blueprint, shard=None):
-    classifier, shard = blueprint.classifier, shard or blueprint.deal_shards()["worker-0"]
+def make_strategy(task_setup, shard=None):
+    classifier, shard = task_setup.classifier, shard or task_setup.deal_shards()["worker-0"]
     return classifier.make_strategy(classifier.encode_samples(shard), classifier.initialise(0))
 
 
@@ -117,13 +117,13 @@ def test_avg_refuses_a_low_loss_that_cannot_tell_the_classes_apart():
 
 @pytest.fixture(scope="module")
 def inf():
-    blueprint = build(strategy="inf", layers=2, blur=0)
-    return blueprint, make_strategy(blueprint), blueprint.classifier.initialise(0)
+    task_setup = build(strategy="inf", layers=2, blur=0)
+    return task_setup, make_strategy(task_setup), task_setup.classifier.initialise(0)
 
 
 def test_inf_needs_both_its_circuit_and_its_density_to_be_good(inf):
-    blueprint, strategy, start = inf
-    ensemble, random = blueprint.classifier.ensemble, np.random.default_rng(0)
+    task_setup, strategy, start = inf
+    ensemble, random = task_setup.classifier.ensemble, np.random.default_rng(0)
     honest = strategy.train(start, ALL_HELD, b"", random)
     (circuit,), (density,) = ensemble.split(honest.values)
     (first,), (blank,) = ensemble.split(start)
@@ -135,18 +135,18 @@ def test_inf_needs_both_its_circuit_and_its_density_to_be_good(inf):
 
 
 def test_inf_goes_on_from_its_own_circuit(inf):
-    blueprint, strategy, start = inf
+    task_setup, strategy, start = inf
     memory, distances = b"", []
     for _ in range(3):
         values, _, _, memory = strategy.train(start, ALL_HELD, memory, np.random.default_rng(0))
-        distances.append(norm(blueprint.classifier.get_trained_part(values - start)))
+        distances.append(norm(task_setup.classifier.get_trained_part(values - start)))
     assert distances[2] > 1.5 * distances[0]
 
 
 def test_inf_asks_the_worker_whose_shard_a_class_fills(inf):
-    blueprint, _, start = inf
-    classifier, ensemble = blueprint.classifier, blueprint.classifier.ensemble
-    train, slots = classifier.encode_samples(blueprint.train), []
+    task_setup, _, start = inf
+    classifier, ensemble = task_setup.classifier, task_setup.classifier.ensemble
+    train, slots = classifier.encode_samples(task_setup.train), []
     for counts in ((10, 0), (30, 60)):
         rows = [np.flatnonzero(train.labels == c)[:count] for c, count in enumerate(counts)]
         density = ensemble.mixture.fit(train.take(np.concatenate(rows)), classifier.reference)

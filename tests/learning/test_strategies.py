@@ -3,20 +3,20 @@ import numpy as np
 import optax
 import pytest
 
-from launcher.blueprint import Blueprint
-from launcher.task import resolve
-from qnn.arrays import norm
-from qnn.spec import Privacy
-from qnn.strategies.private import Accountant
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.arrays import norm
+from bqfl.qnn.methods.private import Accountant
+from bqfl.qnn.spec import Privacy
 
-DATA = Blueprint(resolve({}))
+DATA = TaskSetup(resolve({}))
 SHARD = DATA.deal_shards()["worker-0"]
 NONE_HELD, ALL_HELD = np.zeros(8, bool), np.ones(8, bool)
 
 
 def build(**settings):
     depth = {} if settings.get("strategy") == "classical" else {"layers": 2}
-    classifier = Blueprint(resolve(depth | settings)).classifier
+    classifier = TaskSetup(resolve(depth | settings)).classifier
     return classifier, classifier.initialise(0)
 
 

@@ -9,19 +9,19 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from launcher.audit import audit
-from ledger.state import Chain
-from node import rebuilding
-from node.core.events import Writes
-from node.core.limits import Limits
-from node.core.machine import Core
-from node.core.wire import Gossip
-from node.errors import NodeError
-from node.home import Home
-from node.net.transport import Transport
-from node.runtime import Runtime
-from node.sim.toy import ToyLearner
-from node.store import DamagedStore, Store
+from bqfl.launcher.audit import audit
+from bqfl.ledger.state import Chain
+from bqfl.node.core.events import Writes
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.machine import Core
+from bqfl.node.core.wire import Gossip
+from bqfl.node.errors import NodeError
+from bqfl.node.net.transport import Transport
+from bqfl.node.process.runtime import Runtime
+from bqfl.node.sim.toy import ToyLearner
+from bqfl.node.status import rebuilding
+from bqfl.node.storage.home import Home
+from bqfl.node.storage.store import DamagedStore, Store
 from tests.support import blocks
 from tests.support.clusters import ROOT, get_height, make_toy_cluster, wait_until
 
@@ -86,7 +86,7 @@ def test_an_older_copy_under_a_newer_log_is_refused(home, tmp_path):
 
 
 def test_a_reader_that_stalls_does_not_stop_the_writer(home, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("node.store._READER_WAIT_MS", 1)
+    monkeypatch.setattr("bqfl.node.storage.store._READER_WAIT_MS", 1)
     *early, last = make_writes(3)
     with Store(home.store_path, is_writer=True) as store:
         with closing(sqlite3.connect(home.store_path)) as reader:
@@ -132,8 +132,8 @@ def test_blocks_left_in_the_log_are_read_and_then_moved(home, tmp_path, monkeypa
 AS_A_GUEST = """
 import os, sys
 from pathlib import Path
-from launcher.commands.verify import print_audit
-from node.home import find_homes
+from bqfl.launcher.commands.verify import print_audit
+from bqfl.node.storage.home import find_homes
 
 os.chdir(sys.argv[1])
 find_homes(Path("."))[0].read_genesis()  # which imports the rest

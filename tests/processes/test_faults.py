@@ -10,10 +10,10 @@ from contextlib import closing
 
 import pytest
 
-from ledger.records import Header
-from ledger.signing import read
-from node.sim.world import World
-from node.store import Store
+from bqfl.ledger.records import Header
+from bqfl.ledger.signing import read
+from bqfl.node.sim.world import World
+from bqfl.node.storage.store import Store
 from tests.support.clusters import (
     TOY_COMMAND,
     assert_chains_agree,

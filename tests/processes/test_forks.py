@@ -12,7 +12,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 
 def get_command(expression):
-    script = f"import os, time\nfrom launcher.forks import *\nprint(call_in_fork({expression}))"
+    imports = "import os, time\nfrom bqfl.launcher.local.forks import *"
+    script = f"{imports}\nprint(call_in_fork({expression}))"
     return [sys.executable, "-uc", script]
 
 

@@ -10,13 +10,13 @@ import psutil
 import pytest
 import zmq
 
-from launcher.hosts import on_loopback
-from node.net import guard
-from node.net.addresses import Address
-from node.net.crowd import pick_surplus
-from node.net.frames import FRAME_BYTES_MAX, send_message
-from node.net.transport import Transport
-from node.sim.toy import get_identity
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.node.net import guard
+from bqfl.node.net.addresses import Address
+from bqfl.node.net.crowd import pick_surplus
+from bqfl.node.net.frames import FRAME_BYTES_MAX, send_message
+from bqfl.node.net.transport import Transport
+from bqfl.node.sim.toy import get_identity
 from tests.support.clusters import connect_as, poll_until, wait_until
 
 # ZMTP 3.1: a signature, the version, the mechanism, and padding.

@@ -10,8 +10,8 @@ import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
 
-from node.observer import connections, intake
-from node.observer.schemas import One
+from bqfl.node.observer import connections, intake
+from bqfl.node.observer.schemas import One
 from tests.support.clusters import wait_until
 
 HEAD = b"POST / HTTP/1.1\r\nhost: a\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"

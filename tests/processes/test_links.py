@@ -5,17 +5,17 @@ import time
 
 import pytest
 
-from launcher.cluster import Cluster
-from launcher.hosts import on_loopback
-from launcher.parties import Card
-from ledger.keys import Identity
-from node.core.wire import Status
-from node.errors import NodeError
-from node.files import write_toml
-from node.net import transport as transport_module
-from node.net.addresses import Address, parse_peer_address
-from node.net.transport import Transport
-from node.sim.toy import get_identity, get_member
+from bqfl.launcher.deploy.parties import Card
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.ledger.keys import Identity
+from bqfl.node.core.wire import Status
+from bqfl.node.errors import NodeError
+from bqfl.node.net import transport as transport_module
+from bqfl.node.net.addresses import Address, parse_peer_address
+from bqfl.node.net.transport import Transport
+from bqfl.node.sim.toy import get_identity, get_member
+from bqfl.node.storage.files import write_toml
 from tests.support.clusters import (
     TOY_COMMAND,
     bqfl,

@@ -6,15 +6,15 @@ import shutil
 
 import pytest
 
-from launcher.api import open_chain
-from launcher.dead_ends import check_for_dead_ends
-from ledger.records import Header
-from ledger.signing import read
-from node.core.waiting import TOO_MANY_MUTED
-from node.errors import DeadEnd, NodeError
-from node.rebuilding import get_old_stores
-from node.report import read_last_report, read_report
-from node.store import Store
+from bqfl.launcher.api import open_chain
+from bqfl.launcher.local.dead_ends import check_for_dead_ends
+from bqfl.ledger.records import Header
+from bqfl.ledger.signing import read
+from bqfl.node.core.waiting import TOO_MANY_MUTED
+from bqfl.node.errors import DeadEnd, NodeError
+from bqfl.node.status.rebuilding import get_old_stores
+from bqfl.node.status.report import read_last_report, read_report
+from bqfl.node.storage.store import Store
 from tests.support.clusters import (
     assert_chains_agree,
     bqfl_here,

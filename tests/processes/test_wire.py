@@ -10,15 +10,15 @@ import pytest
 import zmq
 from msgspec.structs import replace
 
-from ledger.codec import encode
-from ledger.state import Chain
-from node.core.limits import Limits
-from node.core.wire import Blocks, Gossip, Status
-from node.net.addresses import Address
-from node.net.frames import FRAME_BYTES_MAX
-from node.net.transport import Transport, get_prefix
-from node.sim.toy import get_identity
-from node.store import Store
+from bqfl.ledger.codec import encode
+from bqfl.ledger.state import Chain
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.wire import Blocks, Gossip, Status
+from bqfl.node.net.addresses import Address
+from bqfl.node.net.frames import FRAME_BYTES_MAX
+from bqfl.node.net.transport import Transport, get_prefix
+from bqfl.node.sim.toy import get_identity
+from bqfl.node.storage.store import Store
 from tests.support import blocks
 from tests.support.clusters import connect_as, get_report, poll_until, wait_for_blocks, wait_until
 

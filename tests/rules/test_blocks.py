@@ -8,12 +8,12 @@ import optax
 import pytest
 from msgspec.structs import replace
 
-from ledger.blocks import Business, Contents, apply_commit, mine
-from ledger.codec import unpack_vector
-from ledger.errors import RuleError
-from ledger.genesis import Average, Keep
-from ledger.records import Approval, Header
-from ledger.signing import read
+from bqfl.ledger.blocks import Contents, Transactions, apply_commit, mine
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.genesis import Average, PerWorkerModels
+from bqfl.ledger.records import Approval, Header
+from bqfl.ledger.signing import read
 from tests.support import blocks
 
 
@@ -167,7 +167,7 @@ def test_replaying_a_commit_gives_the_miners_state():
 
 
 def test_kept_updates_outlive_their_workers_absence(averaging):
-    chain = blocks.restart(averaging, aggregation=Keep())
+    chain = blocks.restart(averaging, aggregation=PerWorkerModels())
     chain = blocks.execute(
         chain, [blocks.update(chain, w, [99, 1, 1, 1]) for w in chain.workers[:4]]
     ).chain
@@ -182,10 +182,12 @@ def test_kept_updates_outlive_their_workers_absence(averaging):
 
 
 def test_kept_updates_are_in_name_order_and_leave_with_a_removed_worker():
-    chain = blocks.restart(blocks.start(), aggregation=Keep())
+    chain = blocks.restart(blocks.start(), aggregation=PerWorkerModels())
     removal = [blocks.signer(chain, n).sign(Approval(0, None, "worker-6")) for n in chain.members]
     later, earlier = chain.workers[4:], chain.workers[:3]
-    chain = blocks.execute(chain, [blocks.update(chain, w) for w in later], Business(removal)).chain
+    chain = blocks.execute(
+        chain, [blocks.update(chain, w) for w in later], Transactions(removal)
+    ).chain
     assert list(chain.state.reputations) == ["worker-4", "worker-5"]
     chain = blocks.execute(chain, [blocks.update(chain, w) for w in earlier]).chain
     assert chain.state.contributors == (*earlier, "worker-4", "worker-5")

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ledger.blocks import apply_commit
-from ledger.codec import decode, encode
-from ledger.errors import EncodingError, RuleError
-from ledger.genesis import Genesis
-from ledger.records import Commit, Mark, Record, Vote
-from node.core.wire import Blocks, Gossip, Message, Status
+from bqfl.ledger.blocks import apply_commit
+from bqfl.ledger.codec import decode, encode
+from bqfl.ledger.errors import EncodingError, RuleError
+from bqfl.ledger.genesis import Genesis
+from bqfl.ledger.records import Commit, Record, UpdateScore, Vote
+from bqfl.node.core.wire import Blocks, Gossip, Message, Status
 from tests.support import blocks
 
 CHAIN = blocks.start(workers=3, miners=1)
@@ -90,7 +90,7 @@ def test_refused(content):
     [
         (Vote(1, 0, "prevote", None), "height", [0, 2**48], [-1, 2**48 + 1]),
         (Vote(1, 0, "prevote", None), "block", [bytes(32)], [bytes(31), bytes(33)]),
-        (Mark(bytes(32), 0, None), "score", [-1000, 1000], [-1001, 1001]),
+        (UpdateScore(bytes(32), 0, None), "score", [-1000, 1000], [-1001, 1001]),
         (COMMIT.precommits[0], "signature", [bytes(64)], [bytes(63), bytes(65)]),
         (CHAIN.genesis.members[0], "link_key", [bytes(32)], [bytes(31), bytes(33)]),
         (TASK.aggregation, "beta1", [0.0, 0.999], [-0.1, 1.0]),

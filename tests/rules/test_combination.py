@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from ledger.codec import unpack_vector
-from ledger.combination import get_squared_norm, median, multi_krum, trimmed_mean
-from ledger.genesis import Average
+from bqfl.ledger.aggregation.combination import get_squared_norm, median, multi_krum, trimmed_mean
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.genesis import Average
 from tests.support import blocks
 
 SHAPES = [(count, faulty) for count in range(1, 11) for faulty in range(4)]

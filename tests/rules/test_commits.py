@@ -5,11 +5,11 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from ledger.blocks import Contents, apply_commit, mine
-from ledger.errors import RuleError
-from ledger.records import Header, Mark, Vote
-from ledger.signing import read
-from ledger.validation import check_update
+from bqfl.ledger.blocks import Contents, apply_commit, mine
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.records import Header, UpdateScore, Vote
+from bqfl.ledger.signing import read
+from bqfl.ledger.validation import check_update
 from tests.support import blocks
 
 CHAIN = blocks.start()
@@ -82,10 +82,18 @@ def test_a_lone_member_is_its_own_quorum():
         (min(CHAIN.members.keys() - CHAIN.election.validators), {}, "not an elected"),
         (VERDICT.signer, {"height": 2}, "another block"),
         (VERDICT.signer, {"parent": OTHER}, "another block"),
-        (VERDICT.signer, {"marks": (Mark(OTHER, 1, None), Mark(OTHER, 2, None))}, "too many"),
-        (VERDICT.signer, {"marks": [Mark(bytes([n] * 32), 1, None) for n in range(8)]}, "too many"),
+        (
+            VERDICT.signer,
+            {"marks": (UpdateScore(OTHER, 1, None), UpdateScore(OTHER, 2, None))},
+            "too many",
+        ),
+        (
+            VERDICT.signer,
+            {"marks": [UpdateScore(bytes([n] * 32), 1, None) for n in range(8)]},
+            "too many",
+        ),
         *(
-            (VERDICT.signer, {"marks": (Mark(OTHER, 1, norm),)}, "impossible norm")
+            (VERDICT.signer, {"marks": (UpdateScore(OTHER, 1, norm),)}, "impossible norm")
             for norm in (-1.0, math.inf, math.nan)
         ),
     ],

@@ -1,6 +1,6 @@
 """One member of four (quorum three), against the lines of the Tendermint paper's Algorithm 1."""
 
-from ledger.consensus import Backed, Cast, Consensus
+from bqfl.ledger.consensus import Backed, Cast, Consensus
 
 X, Y = b"x" * 32, b"y" * 32
 

@@ -5,8 +5,8 @@ import msgpack
 import pytest
 from msgspec.structs import replace
 
-from ledger.election import elect
-from node.sim.toy import make_genesis
+from bqfl.ledger.election import elect
+from bqfl.node.sim.toy import make_genesis
 
 MEMBERS = make_genesis().members
 

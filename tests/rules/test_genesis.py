@@ -3,12 +3,12 @@ import struct
 import pytest
 from msgspec.structs import replace
 
-from ledger.errors import RuleError, SignatureError
-from ledger.genesis import check_genesis
-from ledger.members import get_faulty_max, get_quorum
-from ledger.records import Update
-from ledger.signing import authenticate
-from node.sim.toy import make_genesis
+from bqfl.ledger.errors import RuleError, SignatureError
+from bqfl.ledger.genesis import check_genesis
+from bqfl.ledger.members import get_faulty_max, get_quorum
+from bqfl.ledger.records import Update
+from bqfl.ledger.signing import authenticate
+from bqfl.node.sim.toy import make_genesis
 from tests.support import blocks
 
 GENESIS = make_genesis()

@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from ledger.blocks import Business
-from ledger.errors import RuleError
-from ledger.membership import get_members_after
-from ledger.records import Approval
-from node.sim.toy import get_member
+from bqfl.ledger.blocks import Transactions
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.records import Approval
+from bqfl.ledger.transactions.membership import get_members_after
+from bqfl.node.sim.toy import get_member
 from tests.support import blocks
 
 CHAIN = blocks.start()
@@ -17,10 +17,12 @@ def approve(chain, change, count):
 
 
 def test_the_quorum_follows_from_the_next_height():
-    grown = blocks.execute(CHAIN, business=Business(approve(CHAIN, Approval(0, NEWCOMER), 6))).chain
+    grown = blocks.execute(
+        CHAIN, transactions=Transactions(approve(CHAIN, Approval(0, NEWCOMER), 6))
+    ).chain
     assert (len(grown.members), grown.faulty_max, grown.quorum) == (10, 3, 7)
     shrunk = blocks.execute(
-        grown, business=Business(approve(grown, Approval(1, None, "miner-0"), 7))
+        grown, transactions=Transactions(approve(grown, Approval(1, None, "miner-0"), 7))
     ).chain
     assert "miner-0" not in shrunk.election.proposers
     assert shrunk.quorum == 6
@@ -28,9 +30,9 @@ def test_the_quorum_follows_from_the_next_height():
 
 def test_approvals_cannot_be_replayed():
     approvals = approve(CHAIN, Approval(0, None, "worker-6"), 6)
-    after = blocks.execute(CHAIN, business=Business(approvals)).chain
+    after = blocks.execute(CHAIN, transactions=Transactions(approvals)).chain
     with pytest.raises(RuleError, match="another set of members"):
-        blocks.execute(after, business=Business(approvals))
+        blocks.execute(after, transactions=Transactions(approvals))
 
 
 @pytest.mark.parametrize(
@@ -51,12 +53,12 @@ def test_approvals_cannot_be_replayed():
 )
 def test_unlawful_changes(approvals, complaint):
     with pytest.raises(RuleError, match=complaint):
-        blocks.execute(CHAIN, business=Business(approvals))
+        blocks.execute(CHAIN, transactions=Transactions(approvals))
 
 
 def test_an_observer_is_admitted_without_a_vote():
     approvals = approve(CHAIN, Approval(0, get_member("observer", "observer")), 6)
-    after = blocks.execute(CHAIN, business=Business(approvals)).chain
+    after = blocks.execute(CHAIN, transactions=Transactions(approvals)).chain
     assert after.admitted.keys() - after.members.keys() == {"observer"}
 
 

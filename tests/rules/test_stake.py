@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ledger.blocks import Business
-from ledger.errors import RuleError
-from ledger.records import Evidence, Header, Transfer, Vote
-from ledger.signing import read
-from ledger.stake import check_transfer
+from bqfl.ledger.blocks import Transactions
+from bqfl.ledger.errors import RuleError
+from bqfl.ledger.records import Evidence, Header, Transfer, Vote
+from bqfl.ledger.signing import read
+from bqfl.ledger.transactions.stake import check_transfer
 from tests.support import blocks
 
 CHAIN = blocks.start(workers=3, miners=1)
@@ -52,7 +52,7 @@ def test_the_whole_supply_is_accounted_for(story):
         evidence = offender and accuse(chain, offender, replace(VOTE, height=chain.next_height))
         executed = blocks.execute(
             chain,
-            business=Business((), transfers, evidence),
+            transactions=Transactions((), transfers, evidence),
             score=lambda _, worker, refused=refused: -900 if worker in refused else 900,
         )
         rewards = dict(read(executed.block.header, Header).rewards)
@@ -70,7 +70,7 @@ def test_the_whole_supply_is_accounted_for(story):
 
 def test_no_replay_and_no_overdraft():
     first = transfer(CHAIN, "miner-0", "worker-0", 9000)
-    chain = blocks.execute(CHAIN, business=Business(transfers=[first])).chain
+    chain = blocks.execute(CHAIN, transactions=Transactions(transfers=[first])).chain
     for transfers, complaint in [
         ([first], "out of sequence"),
         ([transfer(chain, "miner-0", "worker-0", 9000)], "cannot send 9000"),
@@ -79,15 +79,15 @@ def test_no_replay_and_no_overdraft():
         ([transfer(chain, "miner-0", "worker-0", 0)], "cannot send 0"),
     ]:
         with pytest.raises(RuleError, match=complaint):
-            blocks.execute(chain, business=Business(transfers=transfers))
+            blocks.execute(chain, transactions=Transactions(transfers=transfers))
 
 
 def test_signing_twice_costs_half_the_stake_once():
-    business = Business(evidence=accuse(CHAIN, "worker-1"))
-    chain = blocks.execute(CHAIN, [], business).chain
+    transactions = Transactions(evidence=accuse(CHAIN, "worker-1"))
+    chain = blocks.execute(CHAIN, [], transactions).chain
     assert chain.members["worker-1"].stake == 5000
     with pytest.raises(RuleError, match="cannot be punished"):
-        blocks.execute(chain, [], business)
+        blocks.execute(chain, [], transactions)
 
 
 @pytest.mark.parametrize(
@@ -116,14 +116,14 @@ def test_signing_twice_costs_half_the_stake_once():
 )
 def test_what_is_no_evidence(evidence):
     with pytest.raises(RuleError):
-        blocks.execute(CHAIN, business=Business(evidence=evidence))
+        blocks.execute(CHAIN, transactions=Transactions(evidence=evidence))
 
 
 def test_transfers_are_numbered_from_zero():
     chain = CHAIN
     for sequence in range(3):
-        business = Business(transfers=[transfer(chain, "miner-0", "worker-0", 1, sequence)])
-        chain = blocks.execute(chain, [], business).chain
+        transactions = Transactions(transfers=[transfer(chain, "miner-0", "worker-0", 1, sequence)])
+        chain = blocks.execute(chain, [], transactions).chain
     assert chain.members["worker-0"].stake == 10_003
 
 
@@ -134,5 +134,7 @@ def test_a_stranger_has_nothing_to_send():
 
 def test_the_same_blocks_pay_is_slashed_too():
     unpunished = blocks.execute(CHAIN).chain.members["worker-1"].stake
-    chain = blocks.execute(CHAIN, business=Business(evidence=accuse(CHAIN, "worker-1"))).chain
+    chain = blocks.execute(
+        CHAIN, transactions=Transactions(evidence=accuse(CHAIN, "worker-1"))
+    ).chain
     assert 5000 < chain.members["worker-1"].stake == unpunished / 2

@@ -2,12 +2,21 @@
 
 from msgspec.structs import replace
 
-from ledger.blocks import Business, Contents, mine
-from ledger.records import Approval, Evidence, Mark, Proposal, Signed, Update, Verdict, Vote
-from node.attacks.liars import _get_own_record, _gossip
-from node.core.events import Orders
-from node.core.wire import Blocks, Certificate, Gossip
-from node.sim.collusion import Conspiracy, Stonewall, Tactic
+from bqfl.ledger.blocks import Contents, Transactions, mine
+from bqfl.ledger.records import (
+    Approval,
+    Evidence,
+    Proposal,
+    Signed,
+    Update,
+    UpdateScore,
+    Verdict,
+    Vote,
+)
+from bqfl.node.attacks.liars import _get_own_record, _gossip
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core.wire import Blocks, Certificate, Gossip
+from bqfl.node.sim.collusion import Conspiracy, Stonewall, Tactic
 from tests.support.stories import advance, drop, running
 
 
@@ -31,7 +40,7 @@ class Bloat(Tactic):
         signer, height = core.context.signer, core.chain.next_height
         junk = (Signed(signer.name, body, bytes(64)) for body in (b"x", bytes(padding)))
         evidence = Evidence(*(signer.sign(Proposal(height, 9, j, ())).signed for j in junk))
-        contents = Contents(*core.height.collection.get_contents(), Business(evidence=evidence))
+        contents = Contents(*core.height.collection.get_contents(), Transactions(evidence=evidence))
         header = mine(core.chain, signer, 0, contents).block.header
         return _gossip(core, Proposal(height, 0, header, ()))
 
@@ -61,7 +70,7 @@ def test_a_liar_that_serves_old_blocks_does_not_keep_a_laggard_behind():
     advance(world, 5)
     drop(world, "blocks", senders=world.honest)  # so that each honest peer fails it once
     drop(world, "update")
-    world.weather.delay_s = (0.02, 0.03)  # or the liar's own core would ration its answers
+    world.network.delay_s = (0.02, 0.03)  # or the liar's own core would ration its answers
     world.start(laggard)
     world.run_for(5)
     del world.filters[0]
@@ -90,7 +99,7 @@ class Discord(Tactic):
                 worker = self.world.processes[f"worker-{camp}"].signer
                 update = core.height.collection.updates[worker.name].record
                 digest = worker.sign(replace(update, loss=float(camp))).digest
-                record = replace(record, marks=(Mark(digest, record.marks[0].score, None),))
+                record = replace(record, marks=(UpdateScore(digest, record.marks[0].score, None),))
             case Vote() if chain.get_proposer(record.round) in honest:
                 record = replace(record, block=None)
         return [_gossip(core, record)]
@@ -100,6 +109,6 @@ def test_a_miner_cannot_keep_its_removal_out_by_failing_a_whole_lap_of_rounds():
     world = running(workers=9, miners=1)
     Conspiracy(world, ["miner-0", "worker-0", "worker-1"], [Stonewall, Discord])
     for name in world.honest:
-        world.order(name, Orders(approval=Approval(0, remove="miner-0")))
+        world.order(name, OperatorRequests(approval=Approval(0, remove="miner-0")))
     assert world.run_until(lambda: world.chain.state.epoch or world.chain.state.height == 8, 300)
     assert "miner-0" not in world.chain.members

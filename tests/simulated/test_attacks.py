@@ -5,13 +5,13 @@ import functools
 import numpy as np
 import pytest
 
-from launcher.blueprint import Blueprint
-from launcher.research.runner import Trial, run_simulated
-from launcher.research.simulation import simulate
-from launcher.task import resolve
-from qnn.data.published import load_published
-from qnn.strategies.base import Assessment
-from qnn.strategies.grad import GradientStrategy
+from bqfl.launcher.research.runner import Trial, run_simulated
+from bqfl.launcher.research.simulation import simulate
+from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.qnn.data.published import load_published
+from bqfl.qnn.methods.base import Assessment
+from bqfl.qnn.methods.grad import GradientStrategy
 
 SMALL = {"qubits": 6, "layers": 2, "rounds": 60}
 ATTACKERS = ("worker-2", "worker-5")
@@ -66,7 +66,7 @@ def test_no_honest_worker_is_refused_on_a_small_table(tmp_path):
 @pytest.mark.parametrize(("quality", "rounds"), [(-0.4, 3), (-0.5, 0)])
 def test_validators_relent_when_a_round_stalls_but_not_for_clear_harm(monkeypatch, quality, rounds):
     monkeypatch.setattr(GradientStrategy, "assess", lambda *_: Assessment(quality, 1.0))
-    world = simulate(Blueprint(resolve({"qubits": 2, "layers": 1, "rounds": 3})))
+    world = simulate(TaskSetup(resolve({"qubits": 2, "layers": 1, "rounds": 3})))
     assert world.chain.state.round == rounds
 
 

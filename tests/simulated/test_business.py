@@ -2,13 +2,13 @@
 
 import random
 
-from ledger.records import Transfer
-from node.attacks.liars import Censor, Equivocator
-from node.core.events import Orders
-from node.core.limits import Limits
-from node.core.waiting import BUDGETS_SPENT, explain_wait
-from node.sim.toy import ToyLearner, get_identity, make_genesis
-from node.sim.world import World
+from bqfl.ledger.records import Transfer
+from bqfl.node.attacks.liars import Censor, Equivocator
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.waiting import BUDGETS_SPENT, explain_wait
+from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
+from bqfl.node.sim.world import World
 from tests.support.stories import advance, get_headers, running
 
 
@@ -35,7 +35,7 @@ def test_an_equivocating_miner_is_slashed():
 
 def test_crashing_is_never_slashed():
     world = running()
-    world.weather.crashing = 0.05
+    world.network.crashing = 0.05
     world.run_for(20)
     assert world.chain.state.height > 5 and not world.chain.state.slashed_for
 
@@ -43,7 +43,7 @@ def test_crashing_is_never_slashed():
 def test_a_transfer_happens_once_even_after_the_last_round_and_a_restart():
     world = running(rounds=3)
     before = world.chain.members["worker-1"].stake
-    world.order("worker-0", Orders(transfer=Transfer(0, "worker-1", 700)))
+    world.order("worker-0", OperatorRequests(transfer=Transfer(0, "worker-1", 700)))
     world.run_for(5)
     world.kill()
     world.start()

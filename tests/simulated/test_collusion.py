@@ -2,10 +2,10 @@
 
 import pytest
 
-from ledger.records import Approval, Evidence, Transfer, Vote
-from node.core.events import Orders, Received
-from node.core.wire import Backlog, Status
-from node.sim.collusion import Conspiracy, Filibuster, Gaslight, SplitVotes, Stonewall
+from bqfl.ledger.records import Approval, Evidence, Transfer, Vote
+from bqfl.node.core.events import OperatorRequests, Received
+from bqfl.node.core.wire import Backlog, Status
+from bqfl.node.sim.collusion import Conspiracy, Filibuster, Gaslight, SplitVotes, Stonewall
 from tests.support.stories import advance, get_headers, running
 
 
@@ -26,7 +26,7 @@ def test_split_votes_cost_a_few_rounds_and_no_memory(workers, miners):
 def test_the_only_miner_cannot_keep_its_own_removal_out():
     world = conspire([Stonewall], workers=7, miners=1)
     for name in world.honest:
-        world.order(name, Orders(approval=Approval(0, remove="miner-0")))
+        world.order(name, OperatorRequests(approval=Approval(0, remove="miner-0")))
     advance(world, 3)
     assert "miner-0" not in world.chain.members
 
@@ -57,10 +57,10 @@ def test_miners_cannot_shield_each_other_from_evidence():
 def test_an_accomplice_that_keeps_offending_cannot_crowd_out_the_evidence():
     world = running(workers=7, miners=1)
     world.checker.liars |= {"miner-0", "worker-6"}
-    docket = world.processes["miner-0"].core.docket
-    ready = docket.get_ready
+    pool = world.processes["miner-0"].core.pool
+    ready = pool.get_ready
     height = lambda: world.processes["miner-0"].core.chain.next_height  # noqa: E731
-    docket.get_ready = lambda: ready()._replace(evidence=offend(world, "worker-6", height()))
+    pool.get_ready = lambda: ready()._replace(evidence=offend(world, "worker-6", height()))
     status = Status(3, True, True, backlog=Backlog(evidence=offend(world, "miner-0", 3)))
     world.processes["worker-1"].inbox.append(Received("worker-0", status))
     advance(world, 8)

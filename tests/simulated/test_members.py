@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from ledger.records import Approval, Vote
-from node.core.events import Orders, Received
-from node.core.wire import Gossip
-from node.sim.toy import ToyLearner, get_identity, get_member
+from bqfl.ledger.records import Approval, Vote
+from bqfl.node.core.events import OperatorRequests, Received
+from bqfl.node.core.wire import Gossip
+from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
 from tests.support.stories import (
     advance,
     drop,
@@ -20,7 +20,7 @@ NEWCOMER = get_member("worker-7", "worker")
 
 def approve(world, change, count):
     for name in list(world.processes)[:count]:
-        world.order(name, Orders(approval=change))
+        world.order(name, OperatorRequests(approval=change))
 
 
 def get_last_workers(world):
@@ -102,7 +102,7 @@ def test_a_thiefs_vote_from_the_far_future_does_not_hide_its_successors_restore(
     assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
     world.checker.on_wipe(name)
     world.add(name, keys, ToyLearner(name))
-    backup = world.processes[name].take_snapshot()
+    backup = world.processes[name].take_image()
     world.start(name)
     assert world.run_until(
         lambda: name in get_last_workers(world) and world.processes[name].may_sign, 30

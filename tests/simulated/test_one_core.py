@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from ledger.blocks import Contents, mine
-from ledger.records import Approval, Evidence, Header, Proposal, Update, Vote
-from ledger.signing import Signer, read
-from ledger.state import Chain
-from node.core.events import LinkChanged, Received, Saved
-from node.core.limits import START_WAIT_S, Limits
-from node.core.machine import Core
-from node.core.wire import (
+from bqfl.ledger.blocks import Contents, mine
+from bqfl.ledger.records import Approval, Evidence, Header, Proposal, Update, Vote
+from bqfl.ledger.signing import Signer, read
+from bqfl.ledger.state import Chain
+from bqfl.node.core.events import LinkChanged, Received, Saved
+from bqfl.node.core.limits import START_WAIT_S, Limits
+from bqfl.node.core.machine import Core
+from bqfl.node.core.wire import (
     Backlog,
     Certificate,
     GetSeal,
@@ -19,8 +19,8 @@ from node.core.wire import (
     Recalled,
     Status,
 )
-from node.sim.process import Disk
-from node.sim.toy import get_identity, make_genesis
+from bqfl.node.sim.process import Disk
+from bqfl.node.sim.toy import get_identity, make_genesis
 from tests.support.stories import advance, running
 
 GENESIS = make_genesis(workers=3, miners=1)
@@ -88,7 +88,7 @@ def test_a_quorums_approvals_count_when_only_one_peer_passes_them_on():
     core = boot()
     approvals = tuple(sign(name, Approval(0, remove=ME)) for name in OTHERS)
     tell(core, SECOND, Status(0, True, True, backlog=Backlog(approvals)))
-    assert core.docket.get_backlog().approvals == approvals
+    assert core.pool.get_backlog().approvals == approvals
 
 
 def offend(name, round=0):
@@ -99,12 +99,12 @@ def test_an_offender_cannot_swap_the_evidence_against_it():
     core = boot()
     for round in 0, 1:
         tell(core, SECOND, Status(0, True, True, backlog=Backlog(evidence=offend(SECOND, round))))
-    assert core.docket.evidence == offend(SECOND)
+    assert core.pool.evidence == offend(SECOND)
 
 
 def test_a_block_may_bring_evidence_that_we_have_not_seen():
     header = replace(read(make_header(), Header), evidence=offend(SECOND))
-    assert boot().docket.get_omission(header) is None
+    assert boot().pool.get_omission(header) is None
 
 
 def test_a_seal_that_we_do_not_have_gets_no_answer():
@@ -116,13 +116,13 @@ def test_a_seal_that_we_do_not_have_gets_no_answer():
 )
 def test_a_node_waits_for_every_answer_and_then_still_needs_a_quorum(answering, signs_in_the_end):
     core = boot(answering)
-    assert not core.amnesia.may_sign
+    assert not core.store_guard.may_sign
     core.step(START_WAIT_S, [])
-    assert core.amnesia.may_sign == signs_in_the_end
+    assert core.store_guard.may_sign == signs_in_the_end
 
 
 def test_silence_includes_its_last_height():
-    assert not boot(silent_through=1).amnesia.may_sign
+    assert not boot(silent_through=1).store_guard.may_sign
 
 
 @pytest.mark.parametrize(("asked_at", "silent_through"), [(0, None), (1, 2)])
@@ -130,7 +130,7 @@ def test_heights_count_only_if_asked_for_after_we_learned_of_the_loss(asked_at, 
     core = boot()
     core.step(1, [Received(MINER, Gossip(sign(ME, Vote(1, 0, "prevote", None))))])
     core.step(2, [Received(name, Recalled(asked_at, (), 0)) for name in OTHERS])
-    assert core.amnesia.muted_through == silent_through
+    assert core.store_guard.muted_through == silent_through
 
 
 def test_a_peers_precommit_is_later_than_its_prevote():
@@ -145,12 +145,12 @@ def test_an_old_record_cannot_mute_a_node_again_for_heights_that_it_sat_out():
     core = boot(silent_through=None)
     core.step(1, [Received(name, Recalled(1, (), 0)) for name in OTHERS])
     tell(core, MINER, Gossip(sign(ME, Vote(2, 0, "prevote", None))))
-    assert core.amnesia.muted_through == 2
+    assert core.store_guard.muted_through == 2
 
 
 def test_no_record_goes_to_a_peer_that_has_not_answered():
     core, record = boot(OTHERS[:2]), Gossip(sign(ME, Vote(1, 0, "prevote", None)))
-    assert core.amnesia.get_receivers(OTHERS, record) == OTHERS[:2]
+    assert core.store_guard.get_receivers(OTHERS, record) == OTHERS[:2]
 
 
 def test_a_bad_block_gets_a_prevote_for_none_at_once():
@@ -176,13 +176,13 @@ def test_statuses_with_a_strange_head_cannot_make_us_search_without_pause():
 def test_the_witness_lets_go_of_old_heights():
     world = running(workers=3, miners=1)
     advance(world, 3)
-    assert len(world.processes[ME].core._witness._seen) <= 3
+    assert len(world.processes[ME].core._detector._seen) <= 3
 
 
 def test_a_link_that_comes_up_again_needs_new_answers():
     core, record = boot(), Gossip(sign(ME, Vote(1, 0, "prevote", None)))
     core.step(1, [LinkChanged(MINER, True)])
-    assert core.amnesia.get_receivers([MINER], record) == ()
+    assert core.store_guard.get_receivers([MINER], record) == ()
 
 
 def test_another_record_at_the_height_where_we_last_signed_is_a_forgotten_one():
@@ -192,10 +192,10 @@ def test_another_record_at_the_height_where_we_last_signed_is_a_forgotten_one():
 
 
 def test_an_offender_may_go_out_of_turn_again_once_the_queue_has_moved():
-    docket, header = boot().docket, read(make_header(), Header)
+    pool, header = boot().pool, read(make_header(), Header)
     for name in MINER, SECOND:
-        docket.add_evidence(offend(name))
+        pool.add_evidence(offend(name))
     for evidence in offend(THIRD), offend(MINER), None, None:
-        docket.on_commit(replace(header, evidence=evidence))
-    assert docket.get_omission(header) == "punishment"
-    assert docket.get_omission(replace(header, evidence=offend(THIRD))) is None
+        pool.on_commit(replace(header, evidence=evidence))
+    assert pool.get_omission(header) == "punishment"
+    assert pool.get_omission(replace(header, evidence=offend(THIRD))) is None

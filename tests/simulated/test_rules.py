@@ -6,15 +6,15 @@ import weakref
 import pytest
 from msgspec.structs import replace
 
-from ledger.codec import encode, pack_vector, unpack_vector
-from ledger.records import Evidence, Mark
-from node.core.events import Orders, Received
-from node.core.jobs import Trained
-from node.core.limits import Limits
-from node.core.waiting import explain_wait
-from node.core.wire import Gossip, Status
-from node.sim.toy import ToyLearner, make_genesis
-from node.sim.world import World, get_kind
+from bqfl.ledger.codec import encode, pack_vector, unpack_vector
+from bqfl.ledger.records import Evidence, UpdateScore
+from bqfl.node.core.events import OperatorRequests, Received
+from bqfl.node.core.jobs import Trained
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.waiting import explain_wait
+from bqfl.node.core.wire import Gossip, Status
+from bqfl.node.sim.toy import ToyLearner, make_genesis
+from bqfl.node.sim.world import World, get_kind
 from tests.support.stories import (
     advance,
     drop,
@@ -78,7 +78,7 @@ def test_records_for_the_next_height_are_kept():
     world = running()
     world.filters.append(lambda _, __, message: isinstance(message, Status) and message.holds)
     world.processes["worker-1"].training_s = 0.001
-    world.weather.delay_s = (0.001, 0.1)  # so its update often overtakes the last precommits
+    world.network.delay_s = (0.001, 0.1)  # so its update often overtakes the last precommits
     advance(world, 20)
     assert all(len(header.outcomes) == 7 for header in get_headers(world))
     assert not any(process.warnings for process in world.processes.values())
@@ -90,7 +90,7 @@ def test_block_1_waits_for_every_member_unless_the_operator_says_otherwise():
     world.run_for(300)
     assert world.chain.state.height == 0
     assert explain_wait(world.processes["worker-0"].core).names == ("miner-0", "miner-1")
-    world.order("worker-0", Orders(wait_for_all=False))
+    world.order("worker-0", OperatorRequests(wait_for_all=False))
     advance(world, 1)
 
 
@@ -162,7 +162,7 @@ def test_timing_changes_the_chain_but_not_the_model():
     ends = []
     for seed, victim in enumerate([None, "miner-0", "miner-1"]):
         world = running(seed, rounds=12)
-        world.weather.delay_s = (0.001, 0.1)
+        world.network.delay_s = (0.001, 0.1)
         if victim:
             world.kill(victim)
         assert world.run_until(lambda world=world: world.chain.is_finished, 100)
@@ -205,7 +205,7 @@ def test_no_miner_snowballs():
 def test_a_run_of_idle_blocks_backs_off_and_is_reported():
     class Harsh(ToyLearner):
         def score(self, job):
-            return Mark(job.digest, -1000, None)
+            return UpdateScore(job.digest, -1000, None)
 
     world = running(workers=3, miners=1)
     for process in world.processes.values():
@@ -238,9 +238,9 @@ def test_a_vote_after_its_quorum_is_not_checked_but_still_convicts():
     core.step(world.now, [Received("worker-2", Gossip(replace(first, signature=bytes(64))))])
     assert core.context.dropped["bad signature"] == 1  # only its signer may leave one unchecked
     core.step(world.now, [Received("worker-1", Gossip(first))])
-    assert first.digest() not in core.height.held and not core.docket.evidence
+    assert first.digest() not in core.height.held and not core.pool.evidence
     core.step(world.now, [Received("worker-1", Gossip(second))])
-    assert core.docket.evidence == Evidence(first, second)
+    assert core.pool.evidence == Evidence(first, second)
 
 
 def test_a_blocks_records_are_freed_without_the_cycle_collector():

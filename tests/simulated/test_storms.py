@@ -5,20 +5,20 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from ledger import state
-from ledger.consensus import Consensus
-from node.attacks.liars import LIARS, Flooder
-from node.core import forks
-from node.core.agreement import Agreement
-from node.core.amnesia import Amnesia
-from node.core.business import Docket
-from node.core.context import Context
-from node.core.history import History
-from node.core.holdings import Holdings
-from node.core.wire import Gossip
-from node.sim import storm
-from node.sim.checker import BrokenPromise
-from node.sim.storm import run_storm
+from bqfl.ledger import state
+from bqfl.ledger.consensus import Consensus
+from bqfl.node.attacks.liars import LIARS, Flooder
+from bqfl.node.core import forks
+from bqfl.node.core.agreement import Agreement
+from bqfl.node.core.context import Context
+from bqfl.node.core.history import History
+from bqfl.node.core.lost_store import LostStoreGuard
+from bqfl.node.core.records import RecordPool
+from bqfl.node.core.transactions import TransactionPool
+from bqfl.node.core.wire import Gossip
+from bqfl.node.sim import storm
+from bqfl.node.sim.checker import InvariantViolation
+from bqfl.node.sim.storm import run_storm
 from tests.support.stories import advance, running
 
 
@@ -87,16 +87,16 @@ def ignore_certificates(patch):
 
 
 def let_miners_omit(patch):
-    patch.setattr(Docket, "get_omission", lambda *_: None)
+    patch.setattr(TransactionPool, "get_omission", lambda *_: None)
 
 
 def take_the_rebuilt_for_witnesses(patch):
-    answer = Amnesia.answer
+    answer = LostStoreGuard.answer
 
     def vouch(self, *arguments):
         return replace(answer(self, *arguments), height=self._context.chain.state.height)
 
-    patch.setattr(Amnesia, "answer", vouch)
+    patch.setattr(LostStoreGuard, "answer", vouch)
 
 
 def never_notice_a_restore(patch):
@@ -123,7 +123,7 @@ SABOTAGES = [
 def test_storms_catch_a_broken_rule(monkeypatch, sabotage, symptom):
     sabotage(monkeypatch)
     monkeypatch.setattr(storm, "_CALM_S_MAX", 120)
-    with pytest.raises(BrokenPromise, match=symptom):
+    with pytest.raises(InvariantViolation, match=symptom):
         for seed in range(200):
             print("seed", seed)
             run_storm(seed)
@@ -135,13 +135,13 @@ def test_a_lost_block_is_caught():
     world.kill("worker-0")
     disk = world.processes["worker-0"].disk
     disk.saved = disk.saved._replace(state=world.checker.chains[1].state)
-    with pytest.raises(BrokenPromise, match="lost block"):
+    with pytest.raises(InvariantViolation, match="lost block"):
         world.start("worker-0")
 
 
 def test_a_stall_is_caught(monkeypatch):
-    monkeypatch.setattr(Holdings, "get_lacking", lambda *_: iter(()))
+    monkeypatch.setattr(RecordPool, "get_lacking", lambda *_: iter(()))
     monkeypatch.setattr(storm, "_CALM_S_MAX", 60)
-    with pytest.raises(BrokenPromise, match="stall"):
+    with pytest.raises(InvariantViolation, match="stall"):
         for seed in range(200):
             run_storm(seed)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from ledger.records import Approval
-from node.core.events import Orders
-from node.core.limits import Limits
-from node.core.waiting import TOO_MANY_MUTED, explain_wait
-from node.core.wire import Gossip
-from node.sim.checker import Checker
-from node.sim.toy import ToyLearner, get_identity, make_genesis
-from node.sim.world import World
+from bqfl.ledger.records import Approval
+from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core.limits import Limits
+from bqfl.node.core.waiting import TOO_MANY_MUTED, explain_wait
+from bqfl.node.core.wire import Gossip
+from bqfl.node.sim.checker import Checker
+from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
+from bqfl.node.sim.world import World
 from tests.support.stories import advance, drop, get_stored_votes, get_warnings, running
 
 WORKERS = [f"worker-{index}" for index in range(7)]
@@ -27,7 +27,7 @@ def test_two_rebuilt_members_do_not_vouch_for_each_other():
         world.wipe(name)
     world.start(*WORKERS[3:], *pair)
     world.run_for(20)
-    assert [world.processes[name].core.amnesia.muted_through for name in pair] == [None, None]
+    assert [world.processes[name].core.store_guard.muted_through for name in pair] == [None, None]
     world.start()
     advance(world, 5)
     assert all(world.processes[name].may_sign for name in pair)
@@ -36,7 +36,7 @@ def test_two_rebuilt_members_do_not_vouch_for_each_other():
 @pytest.mark.parametrize("with_memory", [False, True], ids=["backup", "snapshot"])
 def test_a_member_that_went_back_within_a_height_finds_out_before_it_signs(with_memory):
     world, victim = running(), "worker-0"
-    snapshot = world.processes[victim].take_snapshot()
+    snapshot = world.processes[victim].take_image()
     drop(world, "precommit")
     assert world.run_until(lambda: get_stored_votes(world, victim, "precommit"), 5)
     world.run_for(0.1)
@@ -54,7 +54,7 @@ def test_a_member_that_went_back_within_a_height_finds_out_before_it_signs(with_
 
 def test_a_snapshot_sends_nothing_to_a_laggard_before_a_quorum_has_answered():
     world, victim, laggard = running(), "worker-0", "worker-1"
-    snapshot = world.processes[victim].take_snapshot()
+    snapshot = world.processes[victim].take_image()
     cut = world.partition([laggard])
     advance_without(world, laggard, 3)
     world.filters.remove(cut)
@@ -76,7 +76,7 @@ def advance_without(world, absent, blocks):
 
 def test_peers_remember_across_their_own_restarts():
     world, victim = running(), "worker-0"
-    backup = world.processes[victim].take_snapshot()
+    backup = world.processes[victim].take_image()
     advance(world, 3)
     world.kill()
     world.restore(victim, backup)
@@ -87,7 +87,7 @@ def test_peers_remember_across_their_own_restarts():
 
 def test_crashes_and_lost_links_mute_nobody():
     world = running()
-    world.weather.crashing = 0.05
+    world.network.crashing = 0.05
     world.run_for(10)
     assert world.chain.state.height > 5
     assert not any(get_warnings(world, name, "gone back") for name in world.processes)
@@ -100,7 +100,7 @@ def test_a_backup_does_not_refill_a_privacy_budget():
         world.add(member.name, get_identity(member.name), ToyLearner(member.name))
     world.start()
     advance(world, 2)
-    backup = world.processes["worker-0"].take_snapshot()
+    backup = world.processes["worker-0"].take_image()
     advance(world, 10)
     released = world.processes["worker-0"].core.worker.releases
     world.restore("worker-0", backup)
@@ -144,12 +144,12 @@ def test_both_sides_of_a_fork_name_its_height(changes_members, blocks_after):
     world, witness = running(workers=4, miners=1), "worker-0"
     if changes_members:
         for name in world.processes:
-            world.order(name, Orders(approval=Approval(0, remove="worker-3")))
+            world.order(name, OperatorRequests(approval=Approval(0, remove="worker-3")))
         assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
         world.kill("worker-3")
         advance(world, 2)
     restored = [name for name in world.chain.members if name != witness]
-    backups = {name: world.processes[name].take_snapshot() for name in restored}
+    backups = {name: world.processes[name].take_image() for name in restored}
     agreed = world.chain.state.height
     advance(world, 6)
     world.kill()
@@ -175,7 +175,7 @@ def test_a_snapshot_taken_while_muted_does_not_trust_the_heights_it_heard_then()
     drop(world, "blocks")
     world.start(victim)
     world.run_for(1)
-    snapshot = world.processes[victim].take_snapshot()
+    snapshot = world.processes[victim].take_image()
     world.filters.clear()
     advance(world, 10)
     assert world.processes[victim].may_sign
@@ -190,7 +190,7 @@ def test_a_snapshot_taken_while_muted_does_not_trust_the_heights_it_heard_then()
 
 def test_a_snapshot_does_not_complete_a_quorum_with_a_vote_that_it_cast_otherwise():
     world, victim, witness = running(workers=3, miners=1), "worker-0", "worker-1"
-    snapshot = world.processes[victim].take_snapshot()
+    snapshot = world.processes[victim].take_image()
     drop(world, "proposal", receivers=[victim])
     drop(world, "certificate")
     drop(world, "precommit", senders=["miner-0"])

@@ -3,12 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 
-from ledger.blocks import NO_BUSINESS, Contents, mine
-from ledger.codec import pack_vector
-from ledger.records import Commit, Mark, Update, Verdict, Vote
-from ledger.signing import Signer
-from ledger.state import Chain
-from node.sim.toy import get_identity, make_genesis
+from bqfl.ledger.blocks import NO_TRANSACTIONS, Contents, mine
+from bqfl.ledger.codec import pack_vector
+from bqfl.ledger.records import Commit, Update, UpdateScore, Verdict, Vote
+from bqfl.ledger.signing import Signer
+from bqfl.ledger.state import Chain
+from bqfl.node.sim.toy import get_identity, make_genesis
 
 
 def start(**shape):
@@ -43,16 +43,16 @@ def verdicts(chain, updates, score=lambda index, worker: 900, norm=None):
             Verdict(
                 chain.next_height,
                 chain.state.head,
-                tuple(Mark(u.digest, score(index, u.signer), norms[index]) for u in updates),
+                tuple(UpdateScore(u.digest, score(index, u.signer), norms[index]) for u in updates),
             )
         )
         for index, name in enumerate(sorted(chain.election.validators))
     ]
 
 
-def execute(chain, updates=None, business=NO_BUSINESS, **marking):
+def execute(chain, updates=None, transactions=NO_TRANSACTIONS, **marking):
     updates = [update(chain, worker) for worker in chain.workers] if updates is None else updates
-    contents = Contents(updates, verdicts(chain, updates, **marking), business)
+    contents = Contents(updates, verdicts(chain, updates, **marking), transactions)
     return mine(chain, signer(chain, chain.get_proposer(0)), 0, contents)
 
 

@@ -12,19 +12,19 @@ import zmq
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from launcher import cli
-from launcher.audit import audit
-from launcher.cluster import Cluster
-from launcher.folder import with_addresses
-from launcher.hosts import on_loopback
-from node.home import Home, Settings
-from node.report import read_report
-from node.sim.toy import get_identity, make_genesis
-from node.store import Store
+from bqfl.launcher import cli
+from bqfl.launcher.audit import audit
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.folder import with_addresses
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.node.sim.toy import get_identity, make_genesis
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home, Settings
+from bqfl.node.storage.store import Store
 
 ROOT = Path(__file__).parents[2]
 TOY_COMMAND = (sys.executable, str(Path(__file__).with_name("toy_node.py")))
-BQFL = (sys.executable, "-m", "launcher")
+BQFL = (sys.executable, "-m", "bqfl")
 
 
 def make_toy_home(path, member, genesis, addresses):

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from launcher.cluster import Cluster
+from bqfl.launcher.local.cluster import Cluster
 from tests.support.clusters import wait_until
 from tests.support.deployment import shell, succeeds
 

@@ -1,11 +1,11 @@
 """Helpers for scripted stories in the simulator."""
 
-from ledger.codec import decode
-from ledger.records import Header, Vote
-from ledger.signing import read
-from node.core.holdings import Gossiped
-from node.sim.toy import make_genesis
-from node.sim.world import World, get_kind
+from bqfl.ledger.codec import decode
+from bqfl.ledger.records import Header, Vote
+from bqfl.ledger.signing import read
+from bqfl.node.core.records import Gossiped
+from bqfl.node.sim.toy import make_genesis
+from bqfl.node.sim.world import World, get_kind
 
 
 def running(seed=0, **shape):

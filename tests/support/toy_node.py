@@ -10,13 +10,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import launcher  # noqa: F401  (limits NumPy to one thread)
-from node.core.limits import Limits
-from node.errors import NodeError
-from node.home import Home
-from node.main import start_logging
-from node.runtime import Runtime
-from node.sim.toy import ToyLearner
+import bqfl  # noqa: F401  (limits NumPy to one thread)
+from bqfl.node.core.limits import Limits
+from bqfl.node.errors import NodeError
+from bqfl.node.process.main import start_logging
+from bqfl.node.process.runtime import Runtime
+from bqfl.node.sim.toy import ToyLearner
+from bqfl.node.storage.home import Home
 
 
 def main(home):

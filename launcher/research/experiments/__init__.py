@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from launcher.research.exhibits import Exhibit
-from launcher.research.experiments.accuracy import plan_accuracy, show_accuracy
-from launcher.research.experiments.paper import plan_paper, show_paper
-from launcher.research.experiments.plan import Plan
-from launcher.research.experiments.privacy import plan_privacy, show_privacy
-from launcher.research.experiments.robustness import plan_robustness, show_robustness
-from launcher.research.runner import Results, Trial
+from bqfl.launcher.research.exhibits import Exhibit
+from bqfl.launcher.research.experiments.accuracy import plan_accuracy, show_accuracy
+from bqfl.launcher.research.experiments.paper import plan_paper, show_paper
+from bqfl.launcher.research.experiments.plan import Plan
+from bqfl.launcher.research.experiments.privacy import plan_privacy, show_privacy
+from bqfl.launcher.research.experiments.robustness import plan_robustness, show_robustness
+from bqfl.launcher.research.runner import Results, Trial
 
 
 class Experiment(NamedTuple):

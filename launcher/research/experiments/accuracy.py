@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from launcher.research import figures
-from launcher.research.exhibits import Exhibit, Table, summarise
-from launcher.research.experiments.plan import M_VALUES, Plan, Settings, chart_against_m, select
-from launcher.research.runner import Results, Trial
+from bqfl.launcher.research import figures
+from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
+from bqfl.launcher.research.experiments.plan import (
+    M_VALUES,
+    Plan,
+    Settings,
+    chart_against_m,
+    select,
+)
+from bqfl.launcher.research.runner import Results, Trial
 
 _PUBLISHED = {"qFedAvg, m = 2": 88.4, "qFedAvg, m = 6": 92.0, "qFedInf, star": 92.7}
 

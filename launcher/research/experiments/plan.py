@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from launcher.research import figures
-from launcher.research.delay import DelayModel
-from launcher.research.exhibits import Chart
-from launcher.research.record import Record
-from launcher.research.runner import Results, Trial
-from launcher.task import resolve
+from bqfl.launcher.research import figures
+from bqfl.launcher.research.delay import DelayModel
+from bqfl.launcher.research.exhibits import Chart
+from bqfl.launcher.research.record import RunRecord
+from bqfl.launcher.research.runner import Results, Trial
+from bqfl.launcher.setup.settings import resolve
 
 Settings = dict[str, Any]
 
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
         return next(self.repeat("", "", settings)).task.rounds // 2
 
 
-def select(results: Results, group: str) -> dict[str, list[Record]]:
+def select(results: Results, group: str) -> dict[str, list[RunRecord]]:
     chosen = defaultdict(list)
     for trial, record in results:
         if trial.group == group:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from launcher.research import figures
-from launcher.research.exhibits import Exhibit, Table
-from launcher.research.experiments.plan import Plan, select
-from launcher.research.experiments.robustness import describe_attack
-from launcher.research.runner import Results, Trial
+from bqfl.launcher.research import figures
+from bqfl.launcher.research.exhibits import Exhibit, Table
+from bqfl.launcher.research.experiments.plan import Plan, select
+from bqfl.launcher.research.experiments.robustness import describe_attack
+from bqfl.launcher.research.runner import Results, Trial
 
 
 def plan_privacy(plan: Plan) -> Iterator[Trial]:
@@ -15,8 +15,8 @@ def plan_privacy(plan: Plan) -> Iterator[Trial]:
 
 
 def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
-    from launcher.research.leakage import measure_leakage
-    from launcher.research.small_shards import measure_small_shards
+    from bqfl.launcher.research.leakage import measure_leakage
+    from bqfl.launcher.research.small_shards import measure_small_shards
 
     runs = select(results, "privacy")
     yield Table(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from launcher.research import figures
-from launcher.research.exhibits import Exhibit, Table, summarise
-from launcher.research.experiments.plan import Plan, Settings, select
-from launcher.research.record import Record
-from launcher.research.runner import Results, Trial
-from launcher.task import get_attacks, resolve
+from bqfl.launcher.research import figures
+from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
+from bqfl.launcher.research.experiments.plan import Plan, Settings, select
+from bqfl.launcher.research.record import RunRecord
+from bqfl.launcher.research.runner import Results, Trial
+from bqfl.launcher.setup.settings import get_attacks, resolve
 
 _ATTACKERS = ("worker-2", "worker-5")
 _BASIC_ATTACKS = ("noise", "sign-flip", "label-flip", "scale", "free-ride")
@@ -74,7 +74,7 @@ def show_robustness(results: Results, plan: Plan) -> Iterator[Exhibit]:
     )
 
 
-def describe_attack(records: Sequence[Record]) -> tuple[object, ...]:
+def describe_attack(records: Sequence[RunRecord]) -> tuple[object, ...]:
     hostile = get_attacks(resolve(records[0].task)).keys()
     shares = [item for record in records for item in record.refused_shares.items()]
     stakes = [(name, int(curve[max(curve)])) for r in records for name, curve in r.stakes.items()]

@@ -1,0 +1,1 @@
+"""Set-up for containers, and for parties on their own machines."""

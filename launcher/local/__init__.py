@@ -1,0 +1,1 @@
+"""Runs a whole federation as processes on this machine, and follows it."""

@@ -1,0 +1,172 @@
+"""Runs a task to its end on this machine, and sums it up."""
+
+import math
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.local.chaos import Chaos, Fault
+from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.local.dead_ends import check_for_dead_ends
+from bqfl.launcher.local.diagnosis import diagnose, is_poor, read_holdings
+from bqfl.launcher.local.interrupts import raise_if_interrupted
+from bqfl.launcher.local.launch import Launch, launch
+from bqfl.launcher.local.progress import RunFollower, RunState
+from bqfl.launcher.local.recovery import (
+    Recovery,
+    get_first_commit_times,
+    measure_recoveries,
+    read_commit_times,
+)
+from bqfl.launcher.local.views import SilentView, View
+from bqfl.launcher.setup.disk import describe_bytes, estimate_run_bytes
+from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.state import Chain
+from bqfl.node.core.limits import get_backoff_s
+from bqfl.node.core.waiting import BUDGETS_SPENT
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.comparison import check_agreement
+from bqfl.node.storage.files import write_whole
+from bqfl.node.storage.home import Home
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.scores import Tally
+
+_LOOK_EVERY_S = 0.2
+_ATTEMPTS_MAX = 10  # at one round
+_STRAGGLER_WAIT_S = 20.0  # since one of them last made progress
+
+
+class Summary(msgspec.Struct):
+    accuracy: float
+    balanced_accuracy: float
+    recall: dict[str, float]
+    warnings: list[str]  # what is wrong with the model, and why if known
+    test_size: int
+    rounds: int
+    height: int
+    model_hash: str
+    seconds: float
+    first_block_seconds: float | None  # None if the chain was already finished
+    task: dict[str, Any]
+    unconfirmed: list[str]  # the settings in `task` that only task.toml vouches for
+    chaos: list[Recovery]
+
+
+class _Times(msgspec.Struct):
+    """The part of a summary that only the run that trained can know."""
+
+    seconds: float
+    first_block_seconds: float | None
+    chaos: list[Recovery]
+
+
+class RunFailed(UserError):
+    pass
+
+
+def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
+    folder, _, cluster, start, launched_at = launched
+    setup, test = folder.read_setup(), Samples.load(folder.test_path)
+    view.say(f"the chains will need about {describe_bytes(estimate_run_bytes(start))} of disk")
+    with StoredChain.longest(folder.path) as stored:
+        follower = RunFollower(cluster.homes, start, stored, test, launched_at)
+        chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
+        end = _follow(cluster, follower, chaos, view)
+        classifier, parameters = stored.classifier, unpack_vector(end.chain.state.parameters)
+        predictions = classifier.predict(parameters, classifier.encode(test.inputs))
+    tally = Tally(classifier.spec.classes, test.labels, predictions)
+    times = get_first_commit_times({n: read_commit_times(h) for n, h in cluster.homes.items()})
+    first_block_at = None if start.is_finished else times[start.state.height]
+    summary = Summary(
+        accuracy=tally.scores.accuracy,
+        balanced_accuracy=tally.scores.balanced_accuracy,
+        recall=tally.scores.recall,
+        warnings=_diagnose(tally, end.chain, folder, cluster.homes) if is_poor(tally) else [],
+        test_size=len(test.labels),
+        rounds=end.chain.state.round,
+        height=end.chain.state.height,
+        model_hash=end.chain.model_hash.hex(),
+        seconds=round(time.time() - launched_at, 2),
+        first_block_seconds=first_block_at and round(first_block_at - launched_at, 2),
+        task=setup.settings,
+        unconfirmed=setup.unconfirmed,
+        chaos=measure_recoveries(chaos.events, cluster.homes, launched_at),
+    )
+    _write_summary(folder.summary_path, summary)
+    return summary
+
+
+def _diagnose(tally: Tally, end: Chain, folder: RunFolder, homes: Mapping[str, Home]) -> list[str]:
+    attacks = {name: home.read_settings().attack for name, home in homes.items()}
+    with StoredChain.longest(folder.path) as stored:
+        headers = map(stored.get_header, range(1, end.state.height + 1))
+        holdings = read_holdings(homes, len(tally.classes))
+        return diagnose(tally, stored.spec, headers, holdings, attacks)
+
+
+def _write_summary(path: Path, summary: Summary) -> None:
+    if summary.first_block_seconds is None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            times = msgspec.json.decode(path.read_bytes(), type=_Times)
+            summary = msgspec.structs.replace(summary, **msgspec.structs.asdict(times))
+    write_whole(path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+
+
+def run_silently(folder: RunFolder, task: TaskSettings) -> Summary:
+    with launch(folder, task) as launched:
+        return run_to_end(launched, (), SilentView())
+
+
+def _follow(cluster: Cluster, follower: RunFollower, chaos: Chaos, view: View) -> RunState:
+    heights: list[int] = []
+    attempts_at_start = follower.look().chain.state.attempt
+    give_up_at = math.inf
+    while True:
+        raise_if_interrupted()
+        snapshot = follower.look()
+        chaos.advance(snapshot.chain)
+        _announce_deaths(cluster.reap(), cluster.homes, view)
+        if len(cluster.processes) < len(cluster.homes):
+            cluster.stop_waiting_for_all()
+        view.show(snapshot)
+        check_for_dead_ends({cluster.homes[name]: r for name, r in snapshot.reports.items()})
+        alive = [
+            r for name, r in snapshot.reports.items() if r.running or name in cluster.processes
+        ]
+        if snapshot.chain.is_finished:
+            if heights != (heights := [report.height for report in alive]):
+                next_block_s = get_backoff_s(snapshot.chain.state.idle_blocks)
+                give_up_at = time.monotonic() + _STRAGGLER_WAIT_S + next_block_s
+            behind = [height for height in heights if height < snapshot.chain.state.height]
+            muted = [report.name for report in alive if report.muted]
+            if not (behind or muted) or time.monotonic() > give_up_at:
+                check_agreement(list(cluster.homes.values()))
+                if muted:
+                    view.say(f"still muted: {', '.join(muted)}; run again with every member up")
+                return snapshot
+        elif not chaos.will_undo and all(report.role == "observer" for report in alive):
+            raise RunFailed("every node is down")
+        elif any(report.waiting_reason == BUDGETS_SPENT for report in alive):
+            raise RunFailed(f"the privacy budgets ran out at round {snapshot.chain.state.round}")
+        elif snapshot.chain.state.attempt - attempts_at_start >= _ATTEMPTS_MAX:
+            raise RunFailed("validators keep refusing the updates; `bqfl chain` shows why")
+        time.sleep(_LOOK_EVERY_S)
+
+
+def _announce_deaths(codes: Mapping[str, int], homes: Mapping[str, Home], view: View) -> None:
+    for name, code in codes.items():
+        home = homes[name]
+        if code < 0:
+            cause = f"was killed by {signal.Signals(-code).name}"
+        else:
+            last_words = home.log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+            cause = f"failed ({last_words})" if code else "was stopped"
+        view.say(f"{name} {cause}; `bqfl node {home.path}` brings it back")

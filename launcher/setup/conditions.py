@@ -1,0 +1,69 @@
+"""When each of a task's settings has an effect."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from bqfl.ledger.members import get_faulty_max
+from bqfl.qnn.data.published import NAMES
+
+if TYPE_CHECKING:
+    from bqfl.launcher.setup.settings import TaskSettings
+
+_OF_IMAGES = ("encoding", "antialias")
+
+
+class Condition(NamedTuple):
+    holds: bool
+    need: str  # completes "--setting goes with"
+    fields: tuple[str, ...]
+
+
+def get_conditions(task: "TaskSettings") -> Iterator[Condition]:
+    """Those that the task.toml of every release meets."""
+    is_grad, is_inf = task.strategy == "grad", task.strategy == "inf"
+    is_named = task.data.lower() in NAMES
+    yield Condition(
+        not is_grad, "--strategy avg, inf or classical", ("local_epochs", "local_steps")
+    )
+    yield Condition(is_grad, "--strategy grad", ("epsilon",))
+    yield Condition(is_inf, "--strategy inf", ("density",))
+    yield Condition(
+        not is_inf or task.network == "circuit", "a strategy other than inf", ("network",)
+    )
+    yield Condition(
+        not is_inf or task.defence in ("scores", "none"), "a strategy that averages", ("defence",)
+    )
+    yield Condition(task.network == "circuit", "--network circuit", ("freeze_circuit",))
+    yield Condition(task.readout == "trained", "--readout trained", ("freeze_circuit",))
+    yield Condition(task.split in (None, "cycle"), "--split cycle", ("classes_per_worker",))
+    yield Condition(task.split == "dirichlet", "--split dirichlet", ("alpha",))
+    yield Condition(is_named, "a named data set", ("classes",))
+    yield Condition(not is_named, "a table as --data", ("label",))
+
+
+def get_further_conditions(task: "TaskSettings", asked: Collection[str]) -> Iterator[Condition]:
+    """Those that a task.toml may break, so they bind only the settings that a user `asked` for."""
+    yield Condition(task.epsilon is not None, "--epsilon", ("delta",))
+    yield Condition(
+        task.epsilon is None, "a task without --epsilon, which sets the noise", ("blur",)
+    )
+    yield Condition(
+        not task.local_steps, "--local-steps 0, as steps replace epochs", ("local_epochs",)
+    )
+    yield Condition(task.network == "circuit", "--network circuit", ("circuit", "readout"))
+    yield Condition(
+        task.network != "cnn", "--network circuit or small", ("qubits", "layers", *_OF_IMAGES)
+    )
+    faulty_max = get_faulty_max(task.workers + task.miners, task.byzantine)
+    yield Condition(
+        faulty_max > 0 or task.defence not in ("trimmed-mean", "multi-krum"),
+        "--byzantine 1 or more, which is how many updates it leaves out",
+        ("defence",),
+    )
+    if any(field in asked for field in _OF_IMAGES) and task.data.lower() not in NAMES:
+        from bqfl.qnn.data.files import read_file
+
+        path = Path(task.data)
+        is_table = path.exists() and read_file(path, task.label).inputs.ndim == 2
+        yield Condition(not is_table, "images as --data", _OF_IMAGES)

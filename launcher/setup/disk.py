@@ -1,0 +1,37 @@
+"""How much disk a chain will need, so that a run can say so before it starts."""
+
+import shutil
+from pathlib import Path
+
+from bqfl.launcher.errors import UserError
+from bqfl.ledger.genesis import PerWorkerModels
+from bqfl.ledger.state import Chain
+
+_WORKING_BLOCKS = 4  # the lock's copy of a block, the state, and SQLite's log of both
+_HOME_BYTES = 8 << 20
+
+
+def estimate_home_bytes(chain: Chain) -> int:
+    """For the rounds that remain."""
+    workers, genesis = len(chain.workers), chain.genesis
+    vectors = 2 * workers if isinstance(genesis.task.aggregation, PerWorkerModels) else workers + 1
+    records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
+    block_bytes = vectors * len(genesis.parameters) + records_bytes
+    return _HOME_BYTES + block_bytes * (genesis.task.rounds - chain.state.round + _WORKING_BLOCKS)
+
+
+def describe_bytes(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def estimate_run_bytes(chain: Chain) -> int:
+    return estimate_home_bytes(chain) * len(chain.admitted)
+
+
+def check_disk(path: Path, chain: Chain) -> None:
+    """For a run with all its homes under `path`."""
+    if (need := estimate_run_bytes(chain)) > (free := shutil.disk_usage(path).free):
+        raise UserError(
+            f"the chains will need {describe_bytes(need)}, and {path} has "
+            f"{describe_bytes(free)} free; lower --rounds, or put --out on another disk"
+        )

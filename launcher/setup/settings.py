@@ -1,0 +1,217 @@
+"""The task as users state it. Each field is a command-line option and a key of the TOML file."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.conditions import get_conditions, get_further_conditions
+from bqfl.ledger.members import Role
+from bqfl.node.attacks.kinds import KINDS, WORKER_KINDS, Attack
+from bqfl.node.storage.files import read_toml
+from bqfl.qnn.data.published import NAMES
+from bqfl.qnn.data.splits import Split
+from bqfl.qnn.spec import Density, Encoding, Readout, StrategyName
+
+Preset = Literal["quick", "deep", "wide", "qfedavg"]
+Defence = Literal["scores", "median", "trimmed-mean", "multi-krum", "none"]
+
+
+def _help(description: str, low: float | None = None, high: float | None = None) -> Meta:
+    return Meta(description=description, ge=low, le=high)
+
+
+class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """None stands for a default that depends on the data."""
+
+    data: Annotated[str, _help(f"{', '.join(NAMES)}, or a path.")] = "mnist-sample"
+    label: Annotated[str, _help("The column of a table that holds the labels.")] | None = None
+    classes: Annotated[int, _help("Of a named data set: 8, or up to 10.", 2, 10)] | None = None
+    strategy: Annotated[StrategyName, _help("What workers send, and how it is combined.")] = "grad"
+    preset: Annotated[Preset, _help("A tuned set of the settings below.")] | None = None
+    rounds: Annotated[int, _help("Training rounds; a block holds one.", 1, 10**7)] = 300
+    workers: Annotated[int, _help("Nodes that hold data and train.", 1, 100)] = 7
+    miners: Annotated[int, _help("Nodes that are first in line to make blocks.", 0, 100)] = 2
+    byzantine: (
+        Annotated[int, _help("Members that may lie. With 0, more may die.", 0, 99)] | None
+    ) = None
+    observe: Annotated[bool, _help("Add an observer, which serves a live page and an API.")] = False
+    split: Annotated[Split, _help("How data is dealt: cycle, or iid for your own.")] | None = None
+    classes_per_worker: Annotated[int, _help("In the cycle split; the paper's m.", 1, 1000)] = 2
+    alpha: Annotated[float, _help("Of the dirichlet split; lower is more uneven.", 0.01, 1e3)] = 0.5
+    network: Annotated[Literal["circuit", "small", "cnn"], _help("What is trained.")] = "circuit"
+    circuit: Annotated[str, _help("paper, qcnn, brickwork, or FILE.py:FUNCTION.")] = "paper"
+    qubits: Annotated[int, _help("8 for images; for a table, as many as fit.", 2, 16)] | None = None
+    layers: Annotated[int, _help("Depth of the circuit.", 1, 256)] = 16
+    freeze_circuit: Annotated[bool, _help("Train only the observable.")] = False
+    encoding: Annotated[Encoding, _help("Subtract nothing, the mean or 0.5 from pixels.")] = (
+        "vanilla"
+    )
+    antialias: Annotated[bool, _help("Smooth images while resizing them.")] = True
+    readout: Annotated[Readout, _help("A trained observable, each <Z>, or the first outcomes.")] = (
+        "trained"
+    )
+    density: Annotated[Density, _help("How inf models inputs; gaussian is the paper's.")] = (
+        "low-rank"
+    )
+    batch_size: Annotated[int, _help("Samples in a worker's batch.", 1, 2**20)] = 192
+    learning_rate: Annotated[float, _help("Of the optimiser.", 1e-9, 10)] = 0.03
+    local_epochs: Annotated[int, _help("Passes over the shard in a round.", 1, 1000)] = 5
+    local_steps: Annotated[int, _help("Batches in a round, in place of epochs.", 0, 10**6)] = 0
+    defence: Annotated[Defence, _help("Against poison; the others are for comparison.")] = "scores"
+    attack: Annotated[tuple[str, ...], _help(f"KIND:NODE[,NODE][@ROUND]: {', '.join(KINDS)}.")] = ()
+    blur: Annotated[float, _help("Noise that hides single samples in an update.", 0, 100)] = 2.0
+    epsilon: (
+        Annotated[float, _help("Each worker's differential-privacy budget.", 0.1, 1e3)] | None
+    ) = None
+    delta: Annotated[float, _help("Goes with --epsilon.", 1e-12, 0.1)] = 1e-5
+    seed: Annotated[int, _help("The same seed gives the same model.", 0, 2**32)] = 0
+
+
+_LOCAL = {"rounds": 10, "batch_size": 128, "learning_rate": 0.01}
+_PAPER = _LOCAL | {"layers": 6, "antialias": False, "readout": "z"}
+STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
+    "avg": _PAPER,
+    "inf": _PAPER | {"rounds": 5, "local_epochs": 1, "antialias": True, "readout": "trained"},
+    "classical": _LOCAL | {"network": "cnn"},
+}
+_PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"qubits": 9, "layers": 3, "rounds": 150, "batch_size": 256, "learning_rate": 0.05},
+    "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
+    "wide": {
+        "qubits": 10,
+        "layers": 8,
+        "encoding": "half",
+        "rounds": 600,
+        "batch_size": 384,
+        "learning_rate": 0.02,
+        "blur": 1.0,
+    },
+    "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1, "blur": 0.0},
+}
+_WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
+
+# What the task.toml of every release has, even passed on as variables. Later settings stay out.
+_SPELLED_OUT = {
+    *("data", "strategy", "rounds", "workers", "miners", "observe", "classes_per_worker", "alpha"),
+    *("network", "circuit", "layers", "freeze_circuit", "encoding", "antialias", "readout"),
+    *("density", "batch_size", "learning_rate", "local_epochs", "local_steps", "defence"),
+    *("blur", "delta", "seed"),
+}
+
+
+def get_flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return check_settings(read_toml(path, dict[str, Any]))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be spelled as options are, with hyphens."""
+    given = {key.lower().replace("-", "_"): value for key, value in settings.items()}
+    for key, value in given.items():
+        if key not in TaskSettings.__struct_fields__:
+            close = difflib.get_close_matches(key, TaskSettings.__struct_fields__, n=1)
+            cure = f"did you mean {close[0]}?" if close else "see `bqfl run --help`"
+            raise UserError(f"there is no setting {key}; {cure}")
+        if isinstance(value, str | Path):
+            text = str(value).lower() if key in _WORDS else str(value)
+            given[key] = (text,) if key == "attack" else text
+    task = _convert(given)
+    return {key: getattr(task, key) for key in given}
+
+
+def resolve(given: Mapping[str, Any]) -> TaskSettings:
+    """Fills in defaults, and refuses settings that would have no effect."""
+    return _resolve(given, asked=() if _is_spelled_out(given) else given)
+
+
+def override(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks changes to a run's task.toml now, while they can be told from its defaults."""
+    merged = {**base, **changes}
+    if _is_spelled_out(base):
+        _resolve(merged, asked=changes)
+    return merged
+
+
+def _is_spelled_out(settings: Mapping[str, Any]) -> bool:
+    """A run's task.toml lists every setting, even those that its task does not use."""
+    return settings.keys() >= _SPELLED_OUT
+
+
+def _resolve(given: Mapping[str, Any], asked: Collection[str]) -> TaskSettings:
+    chosen = _PRESETS.get(given.get("preset") or "", {}) | {**given}
+    defaults = STRATEGY_DEFAULTS.get(chosen.get("strategy", ""), {})
+    defaults = defaults | (_PRIVATE_DEFAULTS if chosen.get("epsilon") else {})
+    task, plain = _convert(defaults | chosen), _convert(defaults)
+    changed = {field for field in chosen if getattr(task, field) != getattr(plain, field)}
+    # To leave off what is off by default asks for nothing.
+    asked = {field for field in asked if field in changed or getattr(task, field)}
+    for conditions, checked in (
+        (get_conditions(task), changed | asked),
+        (get_further_conditions(task, asked), asked),
+    ):
+        for holds, need, fields in conditions:
+            if not holds and (field := next((f for f in fields if f in checked), None)):
+                origin = "" if field in given else f", which --preset {task.preset} sets,"
+                raise UserError(
+                    f"{get_flag(field)}{origin} has no effect here: it goes with {need}; "
+                    "drop it, or use that"
+                )
+    if task.strategy == "classical" and task.network == "circuit":
+        raise UserError("--strategy classical trains no circuit; use --network cnn or small")
+    for name, attack in get_attacks(task).items():
+        if "attack" in asked and attack.first_round >= task.rounds:
+            raise UserError(
+                f"--attack {attack.kind}:{name}@{attack.first_round} has no effect, as the task "
+                f"ends after {task.rounds} rounds; begin it sooner, or raise --rounds"
+            )
+    if "classes_per_worker" in asked and task.data.lower() not in NAMES:
+        return msgspec.structs.replace(task, split="cycle")
+    return task
+
+
+def _convert(settings: Mapping[str, Any]) -> TaskSettings:
+    try:
+        return msgspec.convert(settings, TaskSettings)
+    except msgspec.ValidationError as error:
+        raise UserError(f"the task is not valid: {error}; see `bqfl run --help`") from error
+
+
+def to_settings(task: TaskSettings) -> dict[str, Any]:
+    return {key: value for key, value in msgspec.structs.asdict(task).items() if value is not None}
+
+
+def get_roles(task: TaskSettings) -> dict[str, Role]:
+    roles: dict[str, Role] = {f"worker-{index}": "worker" for index in range(task.workers)}
+    roles.update({f"miner-{index}": "miner" for index in range(task.miners)})
+    if task.observe:
+        roles["observer"] = "observer"
+    return roles
+
+
+def get_attacks(task: TaskSettings) -> dict[str, Attack]:
+    roles, attacks = get_roles(task), {}
+    for text in task.attack:
+        kind, _, targets = text.partition(":")
+        names, at, round = targets.partition("@")
+        attack = Attack.parse(kind + at + round)
+        able = ["worker"] if attack.kind in WORKER_KINDS else ["worker", "miner"]
+        for name in (name.strip().lower() for name in names.split(",")):
+            if roles.get(name) not in able or name in attacks:
+                raise UserError(
+                    f"--attack {text} cannot use {name!r}; write KIND:NODE[,NODE][@ROUND], "
+                    f"naming each {' or '.join(able)} at most once, as in {kind}:worker-0"
+                )
+            attacks[name] = attack
+    return attacks

@@ -1,0 +1,1 @@
+"""The operating-system process around the core: its loop, threads and learner."""

@@ -1,0 +1,93 @@
+"""Joins the core's jobs to `qnn`. Importing this module loads JAX."""
+
+import numpy as np
+
+from bqfl.ledger.codec import Name, encode, pack_vector, unpack_vector
+from bqfl.ledger.genesis import SCORE_MAX, Genesis
+from bqfl.ledger.records import UpdateScore
+from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
+from bqfl.qnn.arrays import Floats, Mask, norm
+from bqfl.qnn.classifier import Classifier
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.secret import derive_random
+
+_COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
+_LENIENT_ATTEMPTS = 8  # by then a quality of q counts as 2q + 1
+
+
+class QnnLearner:
+    def __init__(
+        self, genesis: Genesis, name: Name, classifier: Classifier, shard: Samples | None
+    ) -> None:
+        self.classifier = classifier
+        self._genesis = genesis
+        self._name = name
+        self._trains = shard is not None
+        encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
+        self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
+        self._secret = encoded.digest()
+
+    def get_random(self, job: TrainJob) -> np.random.Generator:
+        """For batches and noise. It leaves out the members and the height, which vary between runs
+        of one task, and on which an update does not depend."""
+        circumstances = encode((self._genesis.task, self._name, job))
+        return derive_random(self._secret, circumstances)
+
+    def train(self, job: TrainJob) -> Trained:
+        held, random = self._get_mask(job.held_classes), self.get_random(job)
+        result = self.strategy.train(unpack_vector(job.parameters), held, job.memory, random)
+        counts = tuple(map(int, result.label_counts))
+        return Trained(job.attempt, pack_vector(result.values), counts, result.loss, result.memory)
+
+    def score(self, job: ScoreJob) -> UpdateScore:
+        if not self.classifier.spec.is_scored:
+            return UpdateScore(job.digest, SCORE_MAX, None)
+        parameters, values = unpack_vector(job.parameters), unpack_vector(job.update.values)
+        held, counts = self._get_mask(job.held_classes), np.array(job.update.label_counts)
+        with np.errstate(all="ignore"):  # a hostile update may overflow
+            quality, expected_norm = self.strategy.assess(parameters, held, values, counts)
+            if not -1 <= quality <= 1 or self._is_copy(parameters, values, job):
+                quality = -1.0
+        return UpdateScore(
+            job.digest, round(SCORE_MAX * _relent(quality, job.attempt)), expected_norm
+        )
+
+    def appraise(self, parameters: bytes) -> str:
+        reference = self.classifier.reference
+        accuracy = self.classifier.accuracy(unpack_vector(parameters), reference)
+        return f"{accuracy:.1%} right on the {len(reference.labels)} reference samples"
+
+    def get_epsilon(self, releases: int) -> float | None:
+        accountant = getattr(self.strategy, "accountant", None)
+        return accountant.get_epsilon(releases) if accountant else None
+
+    def warm_up(self) -> None:
+        """Compiles before the node calls itself ready, so that peers do not take it for slow."""
+        vector, first_class = unpack_vector(self._genesis.parameters), self._get_mask((0,))
+        self.strategy.assess(
+            vector, first_class, vector + np.float32(0.01), first_class.astype(int)
+        )
+        if self._trains:
+            self.strategy.warm_up(vector)
+
+    def _is_copy(self, parameters: Floats, values: Floats, job: ScoreJob) -> bool:
+        """An update that resembles its own worker's last is the original, whoever was quicker."""
+        get_part = self.classifier.get_trained_part
+        own = get_part(values)
+        near = _COPY_DISTANCE_MAX * norm(own - get_part(self.strategy.get_origin(parameters)))
+
+        def resembles(other: bytes | None) -> bool:
+            return other is not None and norm(own - get_part(unpack_vector(other))) < near
+
+        return any(map(resembles, job.earlier)) and not resembles(job.own_last)
+
+    def _get_mask(self, classes: tuple[int, ...]) -> Mask:
+        mask = np.zeros(self._genesis.task.class_count, bool)
+        mask[list(classes)] = True
+        return mask
+
+
+def _relent(quality: float, attempt: int) -> float:
+    """A round is tried again when no more updates passed than there may be liars, so most likely
+    honest ones were refused. The least doubtful then pass first, and a quality of -1 never does."""
+    return min(1.0, quality + (1 + quality) * min(1.0, attempt / _LENIENT_ATTEMPTS))

@@ -1,0 +1,111 @@
+"""Blocks as plain dictionaries, for people and for JSON."""
+
+from typing import Any, get_args
+
+from bqfl.ledger.genesis import SCORE_MAX, Screening
+from bqfl.ledger.records import (
+    Approval,
+    Header,
+    Outcome,
+    Standing,
+    Transfer,
+    Update,
+    UpdateScore,
+    Verdict,
+)
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.report import describe_change
+
+
+def describe_genesis(stored: StoredChain) -> dict[str, Any]:
+    genesis, spec, start = stored.genesis, stored.spec, Chain.start(stored.genesis)
+    return {
+        "height": 0,
+        "fingerprint": genesis.hash.hex(),
+        "strategy": spec.strategy,
+        "rounds": genesis.task.rounds,
+        "seed": genesis.task.seed,
+        "classes": spec.classes,
+        "parameters": len(genesis.parameters) // 4,
+        "may_lie": start.faulty_max,
+        "quorum": start.quorum,
+        "members": [
+            {"name": m.name, "role": m.role, "stake": m.stake, "signing_key": m.signing_key.hex()}
+            for m in genesis.members
+        ],
+    }
+
+
+def summarise_block(stored: StoredChain, height: int) -> dict[str, Any]:
+    signed = stored.store.get_header(height)
+    header = read(signed, Header)
+    return {
+        "height": height,
+        "hash": signed.digest().hex(),
+        "parent": header.parent.hex(),
+        "round": header.rounds_trained,
+        "model_hash": header.model_hash.hex(),
+        "miner": signed.signer,
+        "validators": header.election.validators,
+        **{
+            standing: [o.worker for o in header.outcomes if o.standing == standing]
+            for standing in get_args(Standing)
+        },
+        "rewards": dict(header.rewards),
+        "transactions": _describe_transactions(header),
+    }
+
+
+def _describe_transactions(header: Header) -> list[str]:
+    lines = [describe_change(read(approval, Approval)) for approval in header.approvals[:1]]
+    for signed in header.transfers:
+        transfer = read(signed, Transfer)
+        lines.append(f"{signed.signer} sends {transfer.amount} to {transfer.to}")
+    if header.evidence:
+        lines.append(f"{header.evidence.first.signer} is slashed for signing twice")
+    return lines
+
+
+def _explain_refusal(outcome: Outcome, screening: Screening) -> str:
+    assert outcome.score is not None
+    if outcome.score == -SCORE_MAX:
+        return "the lowest score: far too large, empty, a copy, or wholly harmful"
+    if outcome.score < screening.score_min:
+        return f"its score of {outcome.score} is below {screening.score_min}"
+    return f"with this score of {outcome.score}, its reputation is below {screening.reputation_min}"
+
+
+def _describe_refusal(
+    outcome: Outcome, marks: list[tuple[str, UpdateScore]], screening: Screening
+) -> dict[str, Any]:
+    if outcome.standing != "refused" or outcome.score is None:
+        return {}
+    # Passing is monotonic in the score, so these validators at least are certain to have failed it.
+    failing = max(outcome.score, screening.score_min - 1)
+    refusers = [name for name, m in marks if m.update == outcome.update and m.score <= failing]
+    return {"refused_by": refusers, "reason": _explain_refusal(outcome, screening)}
+
+
+def describe_block(stored: StoredChain, height: int) -> dict[str, Any]:
+    commit, header = stored.store.get_commit(height), stored.get_header(height)
+    marks = [(v.signer, mark) for v in header.verdicts for mark in read(v, Verdict).marks]
+    updates = [read(update, Update) for update in commit.block.updates]
+    return summarise_block(stored, height) | {
+        "proposers": header.election.proposers,
+        "precommits": [vote.signer for vote in commit.precommits],
+        "updates": [
+            {
+                "worker": outcome.worker,
+                "hash": outcome.update.hex(),
+                "standing": outcome.standing,
+                "score": outcome.score,
+                "marks": {name: m.score for name, m in marks if m.update == outcome.update},
+                **_describe_refusal(outcome, marks, stored.genesis.task.screening),
+                "loss": update.loss,
+                "label_counts": update.label_counts,
+            }
+            for outcome, update in zip(header.outcomes, updates, strict=True)
+        ],
+    }

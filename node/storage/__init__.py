@@ -1,0 +1,1 @@
+"""A node's home on disk: its settings, key, data and store."""

@@ -1,0 +1,1 @@
+"""From a tensorcircuit function to gates, to fused steps, to compiled JAX."""

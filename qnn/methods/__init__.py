@@ -1,0 +1,1 @@
+"""What workers send, how validators score it, and what keeps samples private."""

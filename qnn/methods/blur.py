@@ -1,0 +1,39 @@
+"""Noise that hides single samples in a gradient and its loss."""
+
+import math
+
+import numpy as np
+
+from bqfl.qnn.arrays import Floats, norm
+from bqfl.qnn.networks.base import Network
+from bqfl.qnn.networks.quantum import OBSERVABLE_GAIN
+from bqfl.qnn.spec import Quantum, Spec
+
+
+class Blur:
+    def __init__(self, spec: Spec, network: Network) -> None:
+        self._network = network
+        self._is_frozen = isinstance(spec.network, Quantum) and spec.network.is_frozen
+
+    def get_pulls(self, parameters: Floats) -> Floats:
+        """About the most that a misread sample adds to each entry of a gradient.
+
+        It pulls on the angles through the observable, and so harder as that grows.
+        """
+        pulls, weights = np.ones_like(parameters), self._network.get_readout(parameters)[:-1]
+        column_length = norm(weights) / math.sqrt(weights.shape[1])
+        pulls[: self._network.angle_count] = max(1.0, OBSERVABLE_GAIN * column_length)
+        return pulls
+
+    def add(
+        self,
+        loss: float,
+        gradient: Floats,
+        parameters: Floats,
+        spread: float,
+        random: np.random.Generator,
+    ) -> tuple[float, Floats]:
+        noise = random.standard_normal(len(gradient), np.float32) * self.get_pulls(parameters)
+        if self._is_frozen:  # those angles have no gradient, and must not move
+            noise[: self._network.angle_count] = 0
+        return loss + random.normal(0, spread), gradient + np.float32(spread) * noise

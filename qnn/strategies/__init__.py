@@ -1,1 +1,0 @@
-"""A strategy says what a worker computes, and how a validator scores it."""
