@@ -7,9 +7,9 @@ import numpy as np
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.node.process.assembly import get_spec
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
+from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.data.files import read_file, read_test_part
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
@@ -52,7 +52,7 @@ def _read_stored(path: Path) -> Raw | None:
         genesis = folder.read_genesis()
     else:
         return None
-    spec = get_spec(genesis)
+    spec = get_spec(genesis.task)
     raw = _name_labels(path, Samples.load(path), spec.classes)
     return raw._replace(columns=spec.inputs.columns)
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bqfl.ledger.aggregation.step import aggregate
-from bqfl.ledger.codec import Hash, Name, sha256
+from bqfl.ledger.codec import BlobId, GetBlob, Hash, Name, sha256
 from bqfl.ledger.consensus import Step
 from bqfl.ledger.errors import require
+from bqfl.ledger.genesis import Plan
 from bqfl.ledger.records import (
     Approval,
     Block,
@@ -26,7 +27,7 @@ from bqfl.ledger.records import (
 from bqfl.ledger.rewards import get_rewards
 from bqfl.ledger.signing import Authentic, Signer, authenticate
 from bqfl.ledger.state import Chain, State
-from bqfl.ledger.transactions.membership import get_approved_change, get_members_after
+from bqfl.ledger.transactions.changes import apply_change, get_approved_change, read_next_plan
 from bqfl.ledger.transactions.stake import settle
 from bqfl.ledger.validation import Ruling, check_update, check_verdict, get_reputation_after, judge
 
@@ -37,6 +38,7 @@ class Transactions(NamedTuple):
     approvals: Sequence[Authentic[Approval]] = ()
     transfers: Sequence[Authentic[Transfer]] = ()
     evidence: Evidence | None = None
+    plan: Plan | None = None  # that the approvals name, if they start a task
 
 
 NO_TRANSACTIONS = Transactions()
@@ -59,41 +61,54 @@ class Executed(NamedTuple):
         return self.chain.state.head
 
 
+def _get_no_blob(blob: BlobId) -> None:
+    return None
+
+
 def mine(chain: Chain, miner: Signer, round: int, contents: Contents) -> Executed:
-    header, state = _execute(chain, miner.name, round, contents)
-    return _seal(chain, miner.sign(header), contents, state)
+    header, parameters, after = _execute(chain, miner.name, round, contents)
+    return _seal(miner.sign(header), contents, parameters, after)
 
 
 def replay(
-    chain: Chain, header: Authentic[Header], updates: Sequence[Authentic[Update]]
+    chain: Chain,
+    header: Authentic[Header],
+    updates: Sequence[Authentic[Update]],
+    get_blob: GetBlob = _get_no_blob,
 ) -> Executed:
-    """Raises `RuleError` unless the header is just what an honest miner would have written."""
+    """Raises `RuleError` unless the header is just what an honest miner would have written.
+
+    It raises `MissingPlan` only for a plan that a quorum has approved.
+    """
     claimed = header.record
     require(claimed.height == chain.next_height, f"the header gives height {claimed.height}")
     require(claimed.parent == chain.state.head, "the header names another parent")
+    approvals = [authenticate(chain, approval, Approval) for approval in claimed.approvals]
+    change = get_approved_change(chain, approvals) if approvals else None
     contents = Contents(
         updates,
         [authenticate(chain, verdict, Verdict) for verdict in claimed.verdicts],
         Transactions(
-            [authenticate(chain, approval, Approval) for approval in claimed.approvals],
+            approvals,
             [authenticate(chain, transfer, Transfer) for transfer in claimed.transfers],
             claimed.evidence,
+            read_next_plan(chain, change, get_blob) if change else None,
         ),
     )
-    expected, state = _execute(chain, header.signer, claimed.mined_in_round, contents)
+    expected, parameters, after = _execute(chain, header.signer, claimed.mined_in_round, contents)
     for field in Header.__struct_fields__:
         require(
             getattr(claimed, field) == getattr(expected, field),
             f"the header's {field.replace('_', ' ')} and the rules disagree",
         )
-    return _seal(chain, header, contents, state)
+    return _seal(header, contents, parameters, after)
 
 
-def apply_commit(chain: Chain, commit: Commit) -> Chain:
+def apply_commit(chain: Chain, commit: Commit, get_blob: GetBlob = _get_no_blob) -> Chain:
     """Checks a committed block in full, trusting nothing but `chain`."""
     header = authenticate(chain, commit.block.header, Header)
     updates = [authenticate(chain, update, Update) for update in commit.block.updates]
-    executed = replay(chain, header, updates)
+    executed = replay(chain, header, updates, get_blob)
     require(
         commit.block.parameters == executed.block.parameters,
         "the parameters are not the aggregate of the updates",
@@ -117,23 +132,30 @@ def check_quorum(
     return checked
 
 
-def _seal(chain: Chain, header: Authentic[Header], contents: Contents, state: State) -> Executed:
-    block = Block(header.signed, tuple(u.signed for u in contents.updates), state.parameters)
-    return Executed(block, Chain(chain.genesis, replace(state, head=header.digest)))
+def _seal(
+    header: Authentic[Header], contents: Contents, parameters: bytes, after: Chain
+) -> Executed:
+    block = Block(header.signed, tuple(u.signed for u in contents.updates), parameters)
+    return Executed(block, after.with_state(replace(after.state, head=header.digest)))
 
 
-def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple[Header, State]:
+def _execute(
+    chain: Chain, miner: Name, round: int, contents: Contents
+) -> tuple[Header, bytes, Chain]:
+    """Also returns the block's model, and the chain after it. A change comes last, so a block that
+    starts a task still holds the last model of the one before."""
     _check_contents(chain, contents)
     require(miner == chain.get_proposer(round), f"the election did not choose {miner} to mine")
     rulings = judge(chain, contents.updates, contents.verdicts)
     state = _train(chain, rulings)
     earned = get_rewards(chain, miner, rulings) if state.round > chain.state.round else Counter()
-    approvals, transfers, evidence = contents.transactions
+    approvals, transfers, evidence, plan = contents.transactions
     state, rewards = settle(
         chain, replace(state, height=chain.next_height), earned, transfers, evidence
     )
+    after = chain.with_state(state)
     if approvals:
-        state = _change_members(chain, state, get_approved_change(chain, approvals))
+        after = apply_change(after, get_approved_change(chain, approvals), plan)
     header = Header(
         height=state.height,
         parent=chain.state.head,
@@ -147,8 +169,9 @@ def _execute(chain: Chain, miner: Name, round: int, contents: Contents) -> tuple
         rewards=tuple(rewards.items()),
         rounds_trained=state.round,
         model_hash=sha256(state.parameters),
+        state=BlobId.of(after.state.to_snapshot()) if after.state.rules > 1 else None,
     )
-    return header, state
+    return header, state.parameters, after
 
 
 def _check_contents(chain: Chain, contents: Contents) -> None:
@@ -188,13 +211,4 @@ def _train(chain: Chain, rulings: Sequence[Ruling]) -> State:
         idle_blocks=0,
         held_classes=tuple(label for label, counts in enumerate(label_counts) if any(counts)),
         reputations=reputations,
-    )
-
-
-def _change_members(chain: Chain, state: State, change: Approval) -> State:
-    return replace(
-        state,
-        members=get_members_after(chain, state.members, change),
-        epoch=state.epoch + 1,
-        reputations={name: r for name, r in state.reputations.items() if name != change.remove},
     )

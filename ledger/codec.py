@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgpack
@@ -25,6 +26,20 @@ class Data(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     Defaults are left out of the encoding. So a new field with a default keeps every old hash,
     and a default must never change.
     """
+
+
+class BlobId(Data, frozen=True):
+    """Names content that is too large to ride in a header, and travels on its own."""
+
+    digest: Hash
+    size: Count
+
+    @classmethod
+    def of(cls, content: bytes) -> "BlobId":
+        return cls(sha256(content), len(content))
+
+
+GetBlob = Callable[[BlobId], bytes | None]
 
 
 def encode(value: object) -> bytes:

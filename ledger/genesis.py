@@ -1,4 +1,4 @@
-"""Genesis fixes the first members, the task and every constant of the rules."""
+"""Genesis fixes the first members and the first task. A task holds every constant of its rules."""
 
 import functools
 from typing import Annotated, Literal
@@ -10,7 +10,7 @@ from bqfl.ledger.codec import Count, Data, Hash, encode, sha256, unpack_vector
 from bqfl.ledger.errors import require
 from bqfl.ledger.members import Member, check_members
 
-CHAIN_FORMAT = 1
+CHAIN_FORMAT = 2  # a genesis of format k starts under version k of the rules
 SCORE_MAX = 1000
 
 Score = Annotated[int, Meta(ge=-SCORE_MAX, le=SCORE_MAX)]
@@ -66,6 +66,13 @@ class Task(Data, frozen=True):
     learning: bytes  # says how to train and score; opaque to the ledger
 
 
+class Plan(Data, frozen=True):
+    """A task and the model that it starts from."""
+
+    task: Task
+    parameters: bytes
+
+
 class Genesis(Data, frozen=True, dict=True):
     format: int
     members: tuple[Member, ...]
@@ -76,6 +83,10 @@ class Genesis(Data, frozen=True, dict=True):
     @functools.cached_property
     def hash(self) -> Hash:
         return sha256(b"bqfl genesis", encode(self))
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return Plan(self.task, self.parameters)
 
     @property
     def members_max(self) -> int:
@@ -96,13 +107,17 @@ def check_first_stake(genesis: Genesis, member: Member) -> None:
 
 def check_genesis(genesis: Genesis) -> None:
     require(
-        genesis.format == CHAIN_FORMAT,
+        1 <= genesis.format <= CHAIN_FORMAT,
         f"the chain has format {genesis.format}, and this release reads {CHAIN_FORMAT}; upgrade",
     )
     check_members(genesis.members, genesis.byzantine)
     for member in genesis.members:
         check_first_stake(genesis, member)
-    require(len(genesis.parameters) % 4 == 0, "the parameters are not whole float32 values")
+    check_plan(genesis.plan)
+
+
+def check_plan(plan: Plan) -> None:
+    require(len(plan.parameters) % 4 == 0, "the parameters are not whole float32 values")
     require(
-        np.isfinite(unpack_vector(genesis.parameters)).all(), "the first parameters are not finite"
+        np.isfinite(unpack_vector(plan.parameters)).all(), "the first parameters are not finite"
     )

@@ -3,7 +3,7 @@
 import functools
 from typing import Literal
 
-from bqfl.ledger.codec import Count, Data, Hash, Name, sha256
+from bqfl.ledger.codec import BlobId, Count, Data, Hash, Name, sha256
 from bqfl.ledger.consensus import Step
 from bqfl.ledger.genesis import Score
 from bqfl.ledger.keys import Signature
@@ -48,11 +48,14 @@ class Verdict(Data, frozen=True, tag="verdict"):
 
 
 class Approval(Data, frozen=True, tag="approval"):
-    """Consent to one change of members. `epoch` counts past changes, so it cannot be replayed."""
+    """Consent to one change. `epoch` counts past changes, so it cannot be replayed."""
 
     epoch: Count
     add: Member | None = None
     remove: Name | None = None
+    rules: Count | None = None  # the version to move to
+    rounds: Count | None = None  # in all, for the current task
+    task: BlobId | None = None  # the `Plan` of the next task
 
 
 class Transfer(Data, frozen=True, tag="transfer"):
@@ -95,8 +98,9 @@ class Header(Data, frozen=True, tag="header"):
     evidence: Evidence | None
     outcomes: tuple[Outcome, ...]
     rewards: tuple[tuple[Name, int], ...]
-    rounds_trained: Count
+    rounds_trained: Count  # this and the model are of the task that the block worked on
     model_hash: Hash
+    state: BlobId | None = None  # of the snapshot after the block; from version 2 of the rules
 
 
 class Proposal(Data, frozen=True, tag="proposal"):
@@ -124,8 +128,19 @@ class Block(Data, frozen=True):
     parameters: bytes
 
 
+class Seal(Data, frozen=True):
+    """A header and the quorum of precommits that made it final."""
+
+    header: Signed
+    precommits: tuple[Signed, ...]
+
+
 class Commit(Data, frozen=True):
     """A block and the quorum of precommits that made it final."""
 
     block: Block
     precommits: tuple[Signed, ...]
+
+    @property
+    def seal(self) -> Seal:
+        return Seal(self.block.header, self.precommits)

@@ -10,7 +10,7 @@ from bqfl.ledger.validation import Ruling
 
 def get_rewards(chain: Chain, miner: Name, rulings: Sequence[Ruling]) -> Counter[Name]:
     """For a block that trains. Pay is flat, so declaring more samples earns nothing."""
-    pay = chain.genesis.task.pay
+    pay = chain.task.pay
     rewards = Counter({miner: pay.block})
     agreeing: set[Name] = set()
     dissenting: set[Name] = set()

@@ -32,12 +32,12 @@ def check_update(chain: Chain, update: Authentic[Update]) -> None:
     require(update.signer in chain.workers, f"{whose} is not a worker's")
     require(not chain.is_finished, f"{whose} comes after the last round")
     require(_extends_head(chain, record), f"{whose} is for another block")
-    require(len(record.values) == len(chain.genesis.parameters), f"{whose} has the wrong shape")
+    require(len(record.values) == len(chain.plan.parameters), f"{whose} has the wrong shape")
     finite = math.isfinite(record.loss) and np.isfinite(unpack_vector(record.values)).all()
     require(finite, f"{whose} is not finite")
     counts = record.label_counts
     require(
-        len(counts) == chain.genesis.task.class_count and any(counts),
+        len(counts) == chain.task.class_count and any(counts),
         f"{whose} has impossible label counts",
     )
 
@@ -62,12 +62,12 @@ def _extends_head(chain: Chain, record: Update | Verdict) -> bool:
 
 def get_reputation_after(chain: Chain, worker: Name, score: int) -> int:
     """A running mean of scores, because one score alone is noisy near convergence."""
-    memory = chain.genesis.task.screening.reputation_memory
+    memory = chain.task.screening.reputation_memory
     return (chain.state.reputations.get(worker, score) * (memory - 1) + score) // memory
 
 
 def is_passing(chain: Chain, worker: Name, score: int) -> bool:
-    screening = chain.genesis.task.screening
+    screening = chain.task.screening
     return (
         score >= screening.score_min
         and get_reputation_after(chain, worker, score) >= screening.reputation_min

@@ -34,5 +34,5 @@ def test_an_old_home_opens(tmp_path, archive):
     with Store(home.store_path, is_writer=True) as store:
         assert store.load(genesis).state.head.hex() == expected["head"]
     with open_chain(home.path) as chain:
-        chances = chain.predict(home.read_reference(genesis).inputs[:1]).probabilities[0]
+        chances = chain.predict(home.read_reference(genesis.task).inputs[:1]).probabilities[0]
     assert chances.tolist() == pytest.approx(expected["chances"], abs=1e-4)

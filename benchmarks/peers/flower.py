@@ -67,21 +67,21 @@ class Client(flwr.client.NumPyClient):
 
     def __init__(self, home: Home, simulator: str) -> None:
         from benchmarks.peers import simulators
-        from bqfl.node.process.assembly import get_spec
         from bqfl.node.process.learner import QnnLearner
+        from bqfl.node.storage.task_files import get_spec
         from bqfl.qnn.classifier import Classifier
         from bqfl.qnn.data.samples import Samples
         from bqfl.qnn.engine.circuits import paper
 
         genesis = home.read_genesis()
-        classifier = Classifier(get_spec(genesis), home.read_reference(genesis))
+        classifier = Classifier(get_spec(genesis.task), home.read_reference(genesis.task))
         network, qubits = classifier.network, classifier.spec.inputs.qubits
         layers = network.angle_count // (_LAYER_ANGLES_PER_QUBIT * qubits)
         arrange = simulators.with_scan if simulator == "scan" else simulators.gate_by_gate
         network.simulate = arrange(simulators.on_tensorcircuit(paper, qubits, _CONTRACTOR), layers)
         network.chunk_size = _CHUNK_SIZE
         name, shard = home.read_settings().name, Samples.load(home.shard_path)
-        self._learner, self._memory = QnnLearner(genesis, name, classifier, shard), b""
+        self._learner, self._memory = QnnLearner(genesis.plan, name, classifier, shard), b""
 
     def fit(self, parameters: list[np.ndarray], config: dict[str, Any]) -> Any:
         from bqfl.node.core.jobs import Attempt, TrainJob

@@ -18,9 +18,9 @@ from bqfl.ledger.genesis import Genesis
 from bqfl.ledger.keys import Identity
 from bqfl.ledger.members import Role
 from bqfl.node.net.addresses import parse_peer_address
-from bqfl.node.process.assembly import get_spec
 from bqfl.node.storage.files import write_toml
-from bqfl.node.storage.home import Home, Settings, read_circuit
+from bqfl.node.storage.home import Home, Settings
+from bqfl.node.storage.task_files import get_spec, read_circuit
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.splits import hold_out_reference
@@ -89,7 +89,7 @@ def invite(home: Path, out: Path) -> None:
     source = Home(home)
     settings, made = source.read_settings(), source.read_genesis()
     addresses = settings.peers | ({settings.name: settings.advertise} if settings.advertise else {})
-    Invitation(made, source.read_reference(made), addresses).save(out)
+    Invitation(made, source.read_reference(made.task), addresses).save(out)
     click.echo(f"send {out} to the newcomer\nfingerprint {made.hash.hex()}")
 
 
@@ -119,7 +119,7 @@ def join(
     if (settings.role == "worker") != (data is not None):
         raise UserError("a worker trains on its own samples and a miner has none; check --data")
     made, reference, addresses = load_invitation(invitation)
-    spec = get_spec(made)
+    spec = get_spec(made.task)
     if isinstance(spec.network, Quantum) and spec.network.source and not circuit:
         raise UserError("the task has a circuit of its own; read it, then give it with --circuit")
     code = read_circuit(circuit, spec) if circuit else None
@@ -142,7 +142,7 @@ def _load_shard(
     from bqfl.qnn.data.files import read_file
     from bqfl.qnn.data.raw import conform, to_samples
 
-    spec, shape = get_spec(made), reference.inputs.shape[1:]
+    spec, shape = get_spec(made.task), reference.inputs.shape[1:]
     if data.lower() in NAMES:
         dataset = load_published(data.lower(), len(spec.classes))
         if (dataset.classes, dataset.train.inputs.shape[1:]) != (spec.classes, shape):

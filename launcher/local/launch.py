@@ -99,4 +99,4 @@ def _compile(stored: StoredChain, folder: Path) -> None:
     from bqfl.node.process.learner import QnnLearner
 
     with writing_compiled(folder):
-        QnnLearner(stored.genesis, "", stored.classifier, stored.reference).warm_up()
+        QnnLearner(stored.genesis.plan, "", stored.classifier, stored.reference).warm_up()

@@ -69,11 +69,10 @@ class RunFollower:
     def _read_tip(self, last: RunState, home: Home) -> RunState:
         try:
             with Store(home.store_path) as store:
-                state = store.get_state()
-                signed = store.get_header(state.height)
+                chain = store.get_chain(last.chain.genesis)
+                signed = store.get_header(chain.state.height)
         except NodeError:
             return last  # that node will say so itself
-        chain = Chain(last.chain.genesis, state)
         return last._replace(chain=chain, header=read(signed, Header), miner=signed.signer)
 
 

@@ -78,7 +78,7 @@ def _attack(settings: dict[str, Any]) -> list[_Attempt]:
         for h in heights
     ):
         shard, update = shards[signed.signer], read(signed, Update)
-        owner = QnnLearner(world.genesis, signed.signer, classifier, dealt[signed.signer])
+        owner = QnnLearner(world.genesis.plan, signed.signer, classifier, dealt[signed.signer])
         assert isinstance(owner.strategy, GradientStrategy)
         job = TrainJob(
             Attempt(state.round, state.attempt), state.parameters, state.held_classes, b""

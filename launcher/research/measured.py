@@ -9,10 +9,10 @@ from bqfl.launcher.errors import UserError
 from bqfl.launcher.research.record import RunRecord, record_chain
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.node.errors import NodeError
-from bqfl.node.process.stopwatch import Timing
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import find_homes
 from bqfl.node.storage.store import Store
+from bqfl.node.storage.timing import Timing
 from bqfl.qnn.data.samples import Samples
 
 

@@ -8,7 +8,7 @@ from bqfl.ledger.codec import Hash
 from bqfl.ledger.records import UpdateScore
 from bqfl.node.core.events import OperatorRequests
 from bqfl.node.core.jobs import Learner, ScoreJob, Trained, TrainJob
-from bqfl.node.process.assembly import assemble, get_limits
+from bqfl.node.process.assembly import Assembly
 from bqfl.node.sim.toy import get_identity
 from bqfl.node.sim.world import World
 
@@ -21,6 +21,7 @@ class _SharedScoring:
 
     def __init__(self, learner: Learner, scorer: Learner, marks: dict[Hash, UpdateScore]) -> None:
         self._learner, self._scorer, self._marks = learner, scorer, marks
+        self.releases_max = learner.releases_max
 
     def train(self, job: TrainJob) -> Trained:
         return self._learner.train(job)
@@ -43,24 +44,23 @@ def simulate(task_setup: TaskSetup, absent: Collection[str] = ()) -> World:
         Applicant(name, roles[name], keys.signing_key, keys.link_key)
         for name, keys in identities.items()
     )
-    world = World(genesis, limits=get_limits(genesis))
+    world = World(genesis)
     world.network.delay_s = (0.001, 0.001)  # so that messages arrive in batches, which is faster
     world.checker.liars.update(attacks)
     marks: dict[Hash, UpdateScore] = {}
-    scorer = assemble(genesis, "", None, task_setup.reference, None).load_learner(
-        task_setup.classifier
-    )
+    plan, classifier, reference = genesis.plan, task_setup.classifier, task_setup.reference
+    scorer = Assembly("", None).make_learner(plan, classifier, None, reference)
     for name in [name for name in roles if name not in absent]:
-        attack = attacks.get(name)
-        make_core, load_learner = assemble(
-            genesis, name, shards.get(name), task_setup.reference, attack
-        )
-        learner: Learner = load_learner(task_setup.classifier)
+        assembly = Assembly(name, attack := attacks.get(name))
+        learner: Learner = assembly.make_learner(plan, classifier, shards.get(name), reference)
         if not attack or attack.kind != "vote-flip":
             learner = _SharedScoring(learner, scorer, marks)
         world.add(name, identities[name], learner)
         process = world.processes[name]
-        process.make_core, process.requests = make_core, OperatorRequests(wait_for_all=not absent)
+        process.make_core, process.requests = (
+            assembly.make_core,
+            OperatorRequests(wait_for_all=not absent),
+        )
         process.training_s = process.scoring_s = 0
     world.start()
     world.run_until(

@@ -4,14 +4,14 @@ from collections import Counter
 from typing import Any
 
 from bqfl.ledger.genesis import Genesis
-from bqfl.node.process.assembly import get_spec
+from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.engine.circuits import SHIPPED
 from bqfl.qnn.spec import Perceptron, Quantum
 
 
 def get_facts(genesis: Genesis) -> dict[str, Any]:
     """By the names of `Task`'s fields. None stands for a setting that was left unset."""
-    spec, combination = get_spec(genesis), genesis.task.screening.combination
+    spec, combination = get_spec(genesis.task), genesis.task.screening.combination
     roles, network = Counter(member.role for member in genesis.members), spec.network
     plain_defence = "scores" if spec.is_scored else "none"
     facts: dict[str, Any] = {
@@ -48,7 +48,7 @@ def get_facts(genesis: Genesis) -> dict[str, Any]:
 
 def recognise_circuit(genesis: Genesis) -> dict[str, Any]:
     """`circuit` and `layers`, if the gates in genesis are those of a shipped circuit."""
-    network = get_spec(genesis).network
+    network = get_spec(genesis.task).network
     if not isinstance(network, Quantum) or network.source:
         return {}
     from bqfl.qnn.engine.tracing import trace_shipped

@@ -15,8 +15,8 @@ from bqfl.launcher.setup.facts import get_facts, recognise_circuit
 from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag
 from bqfl.ledger.codec import Data, Hash
 from bqfl.ledger.genesis import Genesis
-from bqfl.node.process.assembly import get_spec
 from bqfl.node.storage.files import read_toml, write_whole
+from bqfl.node.storage.task_files import get_spec
 
 
 class _Record(Data, frozen=True):
@@ -73,7 +73,7 @@ def read_setup(genesis: Genesis, record_path: Path, copy_path: Path) -> Setup:
     if known is None:
         facts |= recognise_circuit(genesis)
         if "classes" in copy:
-            facts["classes"] = len(get_spec(genesis).classes)
+            facts["classes"] = len(get_spec(genesis.task).classes)
         unconfirmed = _check_types({k: v for k, v in copy.items() if k not in facts}, copy_path)
         known = unconfirmed
     settings = {key: value for key, value in (known | facts).items() if value is not None}

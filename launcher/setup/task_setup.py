@@ -114,9 +114,9 @@ class TaskSetup:
 
         return Classifier(self.spec, self.reference, self.code)
 
-    def make_genesis(self, applicants: Iterable[Applicant]) -> rules.Genesis:
-        task, ordered = self.task, sorted(applicants)
-        members = tuple(make_member(applicant, len(ordered)) for applicant in ordered)
+    @functools.cached_property
+    def plan(self) -> rules.Plan:
+        task = self.task
         aggregations: dict[str, rules.Adam | rules.PerWorkerModels] = {
             "grad": rules.Adam(task.learning_rate, final_rate_share=0.05, beta1=0.8, beta2=0.99),
             "inf": rules.PerWorkerModels(),
@@ -131,9 +131,13 @@ class TaskSetup:
             self.reference.digest(),
             encode(self.spec),
         )
-        parameters = pack_vector(self.classifier.initialise(task.seed))
+        return rules.Plan(ledger_task, pack_vector(self.classifier.initialise(task.seed)))
+
+    def make_genesis(self, applicants: Iterable[Applicant]) -> rules.Genesis:
+        ordered, plan = sorted(applicants), self.plan
+        members = tuple(make_member(applicant, len(ordered)) for applicant in ordered)
         genesis = rules.Genesis(
-            rules.CHAIN_FORMAT, members, task.byzantine, ledger_task, parameters
+            rules.CHAIN_FORMAT, members, self.task.byzantine, plan.task, plan.parameters
         )
         rules.check_genesis(genesis)
         return genesis

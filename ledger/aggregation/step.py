@@ -23,7 +23,7 @@ _ADAM_EPSILON = 1e-8
 
 def aggregate(chain: Chain, accepted: Sequence[Ruling]) -> State:
     """Returns the chain's state with its model changed."""
-    task = chain.genesis.task
+    task = chain.task
     weights = _get_weights(accepted, task.screening)
     if isinstance(task.aggregation, PerWorkerModels):
         return _keep(chain, accepted, weights)
@@ -41,7 +41,7 @@ def _get_weights(accepted: Sequence[Ruling], screening: Screening) -> list[int]:
 
 
 def _keep(chain: Chain, accepted: Sequence[Ruling], weights: Sequence[int]) -> State:
-    state, size = chain.state, len(chain.genesis.parameters)
+    state, size = chain.state, len(chain.plan.parameters)
     slots = {
         name: state.parameters[index * size : (index + 1) * size]
         for index, name in enumerate(state.contributors)
@@ -55,7 +55,7 @@ def _keep(chain: Chain, accepted: Sequence[Ruling], weights: Sequence[int]) -> S
 
 def _get_clipped(chain: Chain, accepted: Sequence[Ruling]) -> Iterator[Vector]:
     """A gradient is held to the norm that validators expect, and a step to the median step."""
-    task, parent = chain.genesis.task, _to_vector(chain.state.parameters)
+    task, parent = chain.task, _to_vector(chain.state.parameters)
     multiple = task.screening.norm_multiple_max
     origin = np.zeros(1) if isinstance(task.aggregation, Adam) else parent
     contents = [ruling.update.record.values for ruling in accepted]
@@ -85,7 +85,7 @@ def _adam_step(chain: Chain, adam: Adam, gradient: Vector) -> State:
     beta1_power, beta2_power = before.beta1_power * adam.beta1, before.beta2_power * adam.beta2
     direction = first / (1 - beta1_power) / (np.sqrt(second / (1 - beta2_power)) + _ADAM_EPSILON)
 
-    progress = chain.state.round / chain.genesis.task.rounds
+    progress = chain.state.round / chain.task.rounds
     decay = 1 - (1 - adam.final_rate_share) * progress
     parameters = _to_vector(chain.state.parameters)
     parameters -= direction * (adam.rate * decay)

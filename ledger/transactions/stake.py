@@ -67,7 +67,7 @@ def settle(
         offender = evidence.first.signer
         slashed_for[offender] = check_evidence(chain, evidence)
         reward = rewards.get(offender, 0)
-        slash = (stakes[offender] + reward) * chain.genesis.task.pay.slash_percent // 100
+        slash = (stakes[offender] + reward) * chain.task.pay.slash_percent // 100
         rewards[offender] = reward - slash
     members = tuple(
         replace(m, stake=stakes[m.name] + rewards.get(m.name, 0)) for m in state.members

@@ -46,7 +46,7 @@ class HostileLearner:
         self._honest = make_honest(shard)
         self._get_corrupted = functools.cache(lambda: make_honest(self._corrupt(shard, reference)))
         self.appraise, self.get_epsilon = self._honest.appraise, self._honest.get_epsilon
-        self.warm_up = self._honest.warm_up
+        self.warm_up, self.releases_max = self._honest.warm_up, self._honest.releases_max
 
     def score(self, job: ScoreJob) -> UpdateScore:
         mark = self._honest.score(job)

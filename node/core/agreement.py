@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bqfl.ledger.blocks import Contents, Executed, Transactions, check_quorum, mine, replay
-from bqfl.ledger.codec import Hash, Name
+from bqfl.ledger.codec import BlobId, Hash, Name
 from bqfl.ledger.consensus import Backed, Consensus, Step, Timer
 from bqfl.ledger.errors import RuleError, require
 from bqfl.ledger.records import Commit, Header, Proposal, Signed, Update, Vote
 from bqfl.ledger.signing import Authentic, authenticate
+from bqfl.ledger.state import MissingPlan
+from bqfl.node.core.blobs import Blobs
 from bqfl.node.core.collection import Collection
 from bqfl.node.core.context import Context
 from bqfl.node.core.peers import Peers
@@ -34,6 +36,7 @@ class Agreement:
         collection: Collection,
         pool: TransactionPool,
         held: RecordPool,
+        blobs: Blobs,
     ) -> None:
         chain, me = context.chain, context.me if context.is_member else None
         self.consensus = Consensus(me, chain.quorum, chain.faulty_max)
@@ -43,6 +46,8 @@ class Agreement:
         self._collection = collection
         self._pool = pool
         self._held = held
+        self._blobs = blobs
+        self._missing_plans: dict[Hash, BlobId] = {}  # by block
         self._updates: dict[Hash, Authentic[Update]] = {}
         self._proposed_rounds: set[int] = set()
         self._incomplete: list[tuple[Authentic[Proposal], Authentic[Header]]] = []
@@ -134,16 +139,21 @@ class Agreement:
         incomplete, self._incomplete = self._incomplete, []
         for proposal, header in incomplete:
             digests = [outcome.update for outcome in header.record.outcomes]
-            if not self.wanted.isdisjoint(digests):
+            plan = self._missing_plans.get(header.digest)
+            if not self.wanted.isdisjoint(digests) or (plan and plan not in self._blobs):
                 self._incomplete.append((proposal, header))
                 continue
             try:
                 if header.digest not in self._candidates:
                     updates = [self._updates[digest] for digest in digests]
-                    executed = replay(self._context.chain, header, updates)
+                    executed = replay(self._context.chain, header, updates, self._blobs.get)
                     self._candidates[header.digest] = _Candidate(executed, proposal.signed)
                 self.consensus.on_valid(header.digest)
                 self._unjudged.append((proposal, header))
+            except MissingPlan as missing:
+                self._missing_plans[header.digest] = missing.plan
+                self._blobs.want(missing.plan)
+                self._incomplete.append((proposal, header))
             except RuleError as error:
                 self._reject(proposal, error)
 

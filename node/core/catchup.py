@@ -1,60 +1,98 @@
-"""For a node that is behind: pulling committed blocks, and keeping records that came early."""
+"""For a node that is behind: pulls committed blocks, or a snapshot where a peer offers one."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from bqfl.ledger.codec import Name
-from bqfl.ledger.records import Signed
+from bqfl.ledger.blocks import apply_commit
+from bqfl.ledger.codec import BlobId, Name
+from bqfl.ledger.errors import RuleError, require
+from bqfl.ledger.records import Commit, Header, Seal
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain, MissingPlan, State
+from bqfl.node.core.blobs import ENVELOPE_BYTES, Blobs
 from bqfl.node.core.context import Context
 from bqfl.node.core.limits import LAG_BLOCKS_MAX
 from bqfl.node.core.peers import Peers
-from bqfl.node.core.records import Gossiped
-from bqfl.node.core.wire import GetBlocks
+from bqfl.node.core.rotation import Rotation
+from bqfl.node.core.wire import FetchBlob, GetBlocks, Offer
 
-_EARLY_RECORDS_MAX = 64
-_EARLY_LARGE_RECORDS_MAX = 3
+_OFFERS_MAX = 16  # on a slow link, a snapshot may arrive after we have asked several more peers
 
 
-class Puller:
-    """Asks one peer at a time, in turn, and last of all those that failed to deliver."""
-
-    def __init__(self, context: Context, peers: Peers) -> None:
+class CatchUp:
+    def __init__(self, context: Context, peers: Peers, blobs: Blobs) -> None:
         self._context = context
         self._peers = peers
+        self._blobs = blobs
+        self._rotation = Rotation(context)
         self._behind_since = math.inf
-        self._asking: Name | None = None
-        self._owing: set[Name] = set()
         self._asked_after: dict[Name, int] = {}
-        self._asked_at: dict[Name, float] = defaultdict(lambda: -math.inf)
-        self._failed_at: dict[Name, float] = defaultdict(lambda: -math.inf)
+        self._offers: dict[BlobId, Seal] = {}
+        self._snapshot: tuple[Seal, State] | None = None  # checked, but perhaps without its plan
+        self._awaited_plan: BlobId | None = None
 
-    def on_commit(self) -> None:
-        self._behind_since = math.inf
+    def on_progress(self) -> None:
+        self._behind_since, self._awaited_plan = math.inf, None
 
-    def accepts(self, peer: Name) -> bool:
-        """One reply for each request, however late."""
-        is_owed = peer in self._owing
-        self._owing.discard(peer)
-        return is_owed
+    def on_blocks(self, peer: Name, commits: Sequence[Commit]) -> Iterator[tuple[Commit, Chain]]:
+        """Checks each new block against the context's chain, so commit one before the next."""
+        context = self._context
+        require(self._rotation.accepts(peer), "blocks that we did not ask for")
+        try:
+            for commit in commits:
+                if read(commit.block.header, Header).height > context.chain.state.height:
+                    yield commit, apply_commit(context.chain, commit, self._blobs.get)
+        except MissingPlan as missing:
+            context.member_history.check(commit.seal)  # or we might wait for a plan in vain
+            self._await(missing.plan)
+        except RuleError:
+            self._rotation.on_reply(peer, was_sound=False)
+            raise
+        # Old blocks are no delivery, or a liar that sent only those would always be first.
+        has_helped = context.chain.state.height > self._asked_after[peer] or self._lacks_plan()
+        self._rotation.on_reply(peer, was_sound=has_helped)
 
-    def on_reply(self, peer: Name, was_sound: bool) -> None:
-        """Old blocks are no delivery, or a liar that sent only those would always be first."""
-        if not was_sound or self._context.chain.state.height == self._asked_after[peer]:
-            self._failed_at[peer] = self._context.now
-        elif peer == self._asking:
-            self._asking = None
+    def on_offer(self, peer: Name, offer: Offer) -> None:
+        """The rotation goes on waiting until the snapshot is in, so an empty promise times out."""
+        context, known = self._context, self._context.member_history.epoch
+        require(self._rotation.accepts(peer), "an offer that we did not ask for")
+        context.learn_changes(offer.changes)
+        if offer.head is None:
+            self._rotation.on_reply(peer, was_sound=context.member_history.epoch > known)
+            return
+        header = context.member_history.check(offer.head)
+        if header.state and header.height > context.chain.state.height:
+            self._offers[header.state] = offer.head
+            self._offers = dict(list(self._offers.items())[-_OFFERS_MAX:])
+            context.expect_bytes(header.state.size + ENVELOPE_BYTES)
+            context.send([peer], FetchBlob(header.state))
+
+    def on_blob(self, peer: Name, blob: BlobId, content: bytes) -> bool:
+        """Returns whether it is a snapshot that we were offered."""
+        if (seal := self._offers.pop(blob, None)) is None:
+            return False
+        state = self._context.member_history.open_snapshot(seal, content)
+        self._snapshot = self._snapshot or (seal, state)
+        self._rotation.on_reply(peer, was_sound=True)
+        return True
+
+    def take_snapshot(self) -> tuple[Seal, Chain] | None:
+        """One that is checked, complete, and ahead of us."""
+        if self._snapshot is None:
+            return None
+        (seal, state), chain = self._snapshot, self._context.chain
+        if state.plan_id and state.plan_id not in self._blobs and state.height > chain.state.height:
+            self._await(state.plan_id)
+            return None
+        self._snapshot = None
+        if state.height <= chain.state.height:
+            return None
+        return seal, Chain.load(chain.genesis, state, self._blobs.get)
 
     def advance(self) -> None:
         context, height = self._context, self._context.chain.state.height
-        if self._asking:
-            if not context.has_reached(
-                self._asked_at[self._asking] + context.limits.pull_timeout_s
-            ):
-                return
-            self._failed_at[self._asking], self._asking = context.now, None
         leads = self._peers.get_leads()
-        if not leads:
+        if self._rotation.is_waiting() or self._lacks_plan() or not leads:
             return
         self._behind_since = min(self._behind_since, context.now)
         # A block or two behind is normal: the votes are probably about to arrive.
@@ -65,30 +103,16 @@ class Puller:
             and not context.has_reached(self._behind_since + context.limits.relay_after_s)
         ):
             return
-        peer = min(leads, key=lambda name: (self._failed_at[name], self._asked_at[name]))
-        self._asking, self._asked_at[peer] = peer, context.now
-        self._owing.add(peer)
+        peer = self._rotation.ask(
+            leads,
+            GetBlocks(height, context.member_history.epoch),
+            is_last_resort=lambda peer: not self._peers.has_block(peer, height + 1),
+        )
         self._asked_after[peer] = height
-        context.send([peer], GetBlocks(height))
-        context.has_reached(context.now + context.limits.pull_timeout_s)
 
+    def _lacks_plan(self) -> bool:
+        return self._awaited_plan is not None and self._awaited_plan not in self._blobs
 
-class EarlyRecords:
-    """The latest few from each peer, unchecked, since the members may change before their turn."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._queues: dict[Name, deque[tuple[Signed, Gossiped]]] = defaultdict(deque)
-
-    def add(self, peer: Name, signed: Signed, record: Gossiped) -> None:
-        queue = self._queues[peer]
-        queue.append((signed, record))
-        bytes_max = _EARLY_LARGE_RECORDS_MAX * self._context.limits.record_bytes_max
-        while len(queue) > _EARLY_RECORDS_MAX or sum(len(s.body) for s, _ in queue) > bytes_max:
-            queue.popleft()
-            self._context.dropped["too early"] += 1
-
-    def take(self, height: int) -> Iterator[tuple[Name, Signed, Gossiped]]:
-        for peer, queue in self._queues.items():
-            self._queues[peer] = deque(entry for entry in queue if entry[1].height > height)
-            yield from ((peer, *entry) for entry in queue if entry[1].height == height)
+    def _await(self, plan: BlobId) -> None:
+        self._awaited_plan = plan
+        self._blobs.want(plan)

@@ -39,7 +39,7 @@ class EquivocationDetector:
 
     def on_commit(self) -> None:
         oldest = self._context.chain.next_height - _HEIGHTS_KEPT
-        self._seen.pop(oldest, None)
+        self._seen = defaultdict(dict, {h: seen for h, seen in self._seen.items() if h > oldest})
         self._proposals = {key: p for key, p in self._proposals.items() if key[0] > oldest}
         self._shown = {key for key in self._shown if key[0] > oldest}
 

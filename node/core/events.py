@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from bqfl.ledger.codec import Data, Hash, Name
-from bqfl.ledger.records import Approval, Commit, Signed, Transfer, UpdateScore
+from bqfl.ledger.codec import BlobId, Data, Hash, Name
+from bqfl.ledger.records import Approval, Commit, Seal, Signed, Transfer, UpdateScore
 from bqfl.ledger.state import State
 from bqfl.node.core.jobs import Job, Trained
 from bqfl.node.core.wire import Message
@@ -22,7 +22,15 @@ class LinkChanged(NamedTuple):
 
 
 class LearnerReady(NamedTuple):
-    pass
+    """Comes after the result of every training job that an earlier learner was given."""
+
+    task: int = 1
+    releases_max: float = math.inf  # updates in this task that a privacy budget pays for
+
+
+class LearnerLacks(NamedTuple):
+    task: int
+    what: str  # such as the task's data or code
 
 
 class OperatorRequests(NamedTuple):
@@ -32,9 +40,13 @@ class OperatorRequests(NamedTuple):
     approval: Approval | None = None
     transfer: Transfer | None = None
     address: str = ""  # advertised to peers
+    plan: bytes = b""  # that `approval` names
+    changes: tuple[Seal, ...] = ()  # that an invitation showed, so that we know whom to ask
 
 
-Event = Received | LinkChanged | LearnerReady | OperatorRequests | Trained | UpdateScore
+Event = (
+    Received | LinkChanged | LearnerReady | LearnerLacks | OperatorRequests | Trained | UpdateScore
+)
 
 
 class WorkerState(Data, frozen=True):
@@ -44,6 +56,7 @@ class WorkerState(Data, frozen=True):
     before: bytes = b""
     after: bytes = b""
     releases: int = 0  # results of training that have left this node, if they are limited
+    task: int = 1
 
 
 class SigningHistory(Data, frozen=True):
@@ -62,12 +75,43 @@ class Saved(NamedTuple):
     memory: WorkerState = WorkerState()
     silent_through: int | None = 0  # sign nothing up to this height; None until it is known
     history: SigningHistory | None = None  # None in a new store
+    changes: tuple[Seal, ...] = ()
+    backfill: State | None = None  # the blocks after this one are to be fetched, up to a snapshot
+
+
+class Archive(Protocol):
+    """The blocks and blobs that earlier steps wrote. The core only reads it."""
+
+    @property
+    def height(self) -> int: ...
+
+    @property
+    def first_height(self) -> int:
+        """It holds every block from this one to `height`. Past `height` just after a snapshot."""
+        ...
+
+    @property
+    def keep_blocks(self) -> int | None:
+        """None if it keeps them all."""
+        ...
+
+    def get_seal(self, height: int) -> Seal | None: ...
+
+    def get_blob(self, blob: BlobId) -> bytes | None: ...
+
+    def has_blob(self, blob: BlobId) -> bool: ...
+
+
+class Backfilled(NamedTuple):
+    commits: list[Commit]
+    state: State  # after them
 
 
 @dataclass
 class Writes:
     """One atomic, durable change to `Saved`. A new state empties the journal first."""
 
+    snapshot: tuple[Seal, State] | None = None  # taken up before `commits`
     commits: list[Commit] = field(default_factory=list)
     state: State | None = None
     journal: list[Signed] = field(default_factory=list)
@@ -75,6 +119,9 @@ class Writes:
     has_forgotten: bool = False  # sets `Saved.silent_through` to None
     silent_through: int | None = None
     history: SigningHistory | None = None
+    changes: tuple[Seal, ...] | None = None
+    blobs: dict[BlobId, bytes] = field(default_factory=dict)
+    backfilled: Backfilled | None = None  # with no commits, it only says where to begin
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -2,36 +2,21 @@
 
 A fork takes more faults than the protocol allows for, such as a quorum of homes restored from
 backups. It cannot be mended, but it must not go unnoticed. The proof is a quorum's precommits for
-another block, so liars cannot raise a false alarm.
+another block, so liars cannot raise a false alarm. Only blocks that both sides keep are compared.
 """
 
-import bisect
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Protocol
 
-from msgspec.structs import replace
-
-from bqfl.ledger.blocks import check_quorum
 from bqfl.ledger.codec import Hash, Name
-from bqfl.ledger.records import Approval, Header, Signed
+from bqfl.ledger.records import Header, Seal
 from bqfl.ledger.signing import read
-from bqfl.ledger.state import Chain
-from bqfl.ledger.transactions.membership import get_members_after
 from bqfl.node.core.context import Context
 from bqfl.node.core.peers import Peers
-from bqfl.node.core.wire import GetSeal, Seal, Status
+from bqfl.node.core.wire import GetSeal, Status
 
 _LOOK_EVERY_S = 2.0
-
-
-class Archive(Protocol):
-    """The blocks that earlier steps committed. The core only reads it."""
-
-    def get_header(self, height: int) -> Signed: ...
-
-    def get_precommits(self, height: int) -> tuple[Signed, ...]: ...
 
 
 @dataclass
@@ -39,94 +24,68 @@ class _Search:
     """A bisection between a height where two chains agree, and the lowest block known to differ."""
 
     asking: int
-    agreed: int = 0
-    differing: Seal | None = None
+    agreed: int
+    differing: tuple[int, Seal] | None = None
 
 
 class ForkFinder:
-    def __init__(self, context: Context, peers: Peers, archive: Archive) -> None:
+    def __init__(self, context: Context, peers: Peers) -> None:
         self._context = context
         self._forks = peers.forks
-        self._archive = archive
         self._searches: dict[Name, _Search] = {}
         self._looked: dict[Name, tuple[float, int]] = defaultdict(lambda: (-math.inf, -1))
-        self._epochs = [Chain.start(context.chain.genesis)]  # as each set of members began
-        self._scanned_height = 0
-
-    @property
-    def _height(self) -> int:
-        """That of the archive, which does not yet have this step's blocks."""
-        return self._context.chain.state.height - len(self._context.effects.writes.commits)
 
     def on_status(self, peer: Name, status: Status) -> None:
         context, (looked_at, height_then) = self._context, self._looked[peer]
         if status.head is None or context.now < looked_at + _LOOK_EVERY_S:
             return
-        self._looked[peer] = context.now, self._height
-        if status.height > self._height:
-            if self._height != height_then or not self._height:
-                return  # it is ahead, and we are getting on
-        elif status.head == self._get_hash(status.height) or not status.height:
-            self._clear(peer)
+        height = context.archive.height
+        self._looked[peer] = context.now, height
+        first, top = (
+            max(status.first_height, context.archive.first_height),
+            min(status.height, height),
+        )
+        if status.height > height and height != height_then:
+            return  # it is ahead, and we are getting on
+        if top < first or status.head == self._get_hash(status.height):
+            self._clear(peer, is_sure=top >= first or not status.height)
             return
-        top = min(status.height, self._height)
-        if peer not in self._searches or self._searches[peer].asking > top:
-            self._searches[peer] = _Search(top)
-        context.send([peer], GetSeal(self._searches[peer].asking))
-
-    def get_seal(self, height: int) -> Seal | None:
-        if not 0 < height <= self._height:
-            return None
-        return Seal(height, self._archive.get_header(height), self._archive.get_precommits(height))
+        search = self._searches.get(peer)
+        if search is None or not first <= search.asking <= top:
+            search = self._searches[peer] = _Search(top, first - 1)
+        context.send([peer], GetSeal(search.asking))
 
     def on_seal(self, peer: Name, seal: Seal) -> None:
-        search = self._searches.get(peer)
-        if search is None or seal.height != search.asking:
+        search, height = self._searches.get(peer), read(seal.header, Header).height
+        if search is None or height != search.asking or not (ours := self._get_hash(height)):
             return
-        if seal.header.digest() == self._get_hash(seal.height):
-            search.agreed = seal.height
+        if seal.header.digest() == ours:
+            search.agreed = height
         else:
-            search.differing = seal
+            search.differing = height, seal
         if search.differing is None:
-            self._clear(peer)
-        elif search.differing.height > search.agreed + 1:
-            search.asking = (search.agreed + search.differing.height) // 2
+            self._clear(peer, is_sure=True)
+        elif search.differing[0] > search.agreed + 1:
+            search.asking = (search.agreed + search.differing[0]) // 2
             self._context.send([peer], GetSeal(search.asking))
         else:
             del self._searches[peer]
-            self._on_difference(peer, search.differing)
+            self._on_difference(peer, *search.differing)
 
-    def _on_difference(self, peer: Name, seal: Seal) -> None:
-        chain = self._get_members_for(seal.height)
-        check_quorum(chain, seal.precommits, "precommit", seal.header.digest())
-        if self._forks.get(peer) != seal.height:
-            self._forks[peer] = seal.height
+    def _on_difference(self, peer: Name, height: int, seal: Seal) -> None:
+        self._context.member_history.check(seal)
+        if height < self._forks.get(peer, math.inf):
+            self._forks[peer] = height
             self._context.effects.warnings.append(
-                f"the chain has forked at height {seal.height}: a quorum signed our block, and "
+                f"the chain has forked at height {height}: a quorum signed our block, and "
                 f"another that {peer} holds; `bqfl verify` on both homes shows the two sides"
             )
 
-    def _clear(self, peer: Name) -> None:
+    def _clear(self, peer: Name, is_sure: bool) -> None:
         self._searches.pop(peer, None)
-        self._forks.pop(peer, None)
+        if is_sure:
+            self._forks.pop(peer, None)
 
-    def _get_hash(self, height: int) -> Hash:
-        genesis = self._context.chain.genesis
-        return self._archive.get_header(height).digest() if height else genesis.hash
-
-    def _get_members_for(self, height: int) -> Chain:
-        """A chain with the members that voted at that height. Each header is read at most once."""
-        epoch = self._context.chain.state.epoch
-        while self._scanned_height < height - 1 and len(self._epochs) <= epoch:
-            self._scanned_height += 1
-            header = read(self._archive.get_header(self._scanned_height), Header)
-            if header.approvals:
-                last, change = self._epochs[-1], read(header.approvals[0], Approval)
-                members = get_members_after(last, last.state.members, change)
-                state = replace(
-                    last.state, height=header.height, members=members, epoch=change.epoch + 1
-                )
-                self._epochs.append(Chain(last.genesis, state))
-        after = bisect.bisect(self._epochs, height, key=lambda chain: chain.next_height)
-        began = self._epochs[after - 1]
-        return Chain(began.genesis, replace(began.state, height=height - 1))
+    def _get_hash(self, height: int) -> Hash | None:
+        seal = self._context.archive.get_seal(height)
+        return seal.header.digest() if seal else None

@@ -14,6 +14,7 @@ from bqfl.ledger.records import Commit, Proposal, Signed, Update, Verdict, Vote
 from bqfl.ledger.signing import Authentic, authenticate, check_signature
 from bqfl.ledger.validation import check_update, check_verdict
 from bqfl.node.core.agreement import Agreement
+from bqfl.node.core.blobs import Blobs
 from bqfl.node.core.collection import Collection, PreviousHeight
 from bqfl.node.core.context import Context
 from bqfl.node.core.equivocation import EquivocationDetector
@@ -34,13 +35,14 @@ class HeightState:
         peers: Peers,
         detector: EquivocationDetector,
         pool: TransactionPool,
+        blobs: Blobs,
         past: PreviousHeight,
     ) -> None:
         self.began_at = context.now
         self.held = RecordPool(context, detector)
         self.collection = Collection(context, peers, past.scoring_s)
         self.validator = Validator(context, self.collection, past)
-        self.agreement = Agreement(context, peers, self.collection, pool, self.held)
+        self.agreement = Agreement(context, peers, self.collection, pool, self.held, blobs)
         self._context = context
         self._peers = peers
         self._detector = detector
@@ -111,10 +113,12 @@ class HeightState:
         context, chain = self._context, self._context.chain
         if self.collection.is_under_way:
             return False
-        if not any(self._pool.get_ready()) and not self._peers.is_block_asked_for():
+        ready = self._pool.get_ready()
+        if not any(ready) and not self._peers.is_block_asked_for():
             return False
         self._transactions_since = min(self._transactions_since, context.now)
-        backoff_s = get_backoff_s(chain.state.idle_blocks)
+        # No liar can make a quorum approve, so a change need not wait for the backoff.
+        backoff_s = 0 if ready.approvals else get_backoff_s(chain.state.idle_blocks)
         if chain.is_finished:
             return context.has_reached(self.began_at + backoff_s)
         return context.has_reached(self._transactions_since + backoff_s + context.limits.patience_s)

@@ -44,6 +44,11 @@ Job = TrainJob | ScoreJob
 class Learner(Protocol):
     """Given the same job, a learner gives the same answer."""
 
+    @property
+    def releases_max(self) -> float:
+        """The updates in this task that a privacy budget pays for."""
+        ...
+
     def train(self, job: TrainJob) -> Trained: ...
 
     def score(self, job: ScoreJob) -> UpdateScore: ...

@@ -1,9 +1,9 @@
 """Every size and time that the protocol bounds. Both grow with the model."""
 
-import math
 from dataclasses import dataclass
 
-from bqfl.ledger.genesis import Genesis, PerWorkerModels
+from bqfl.ledger.genesis import PerWorkerModels
+from bqfl.ledger.state import Chain
 
 TICK_S = 0.5
 PATIENCE_S = 5.0
@@ -12,6 +12,8 @@ WARM_UP_WAIT_S = 60.0  # and for those that are present but not yet working
 LAG_BLOCKS_MAX = 2  # a peer further behind is catching up, and is not waited for
 BATCH_BLOCKS_MAX = 64
 BATCH_BYTES = 1 << 20  # a batch of blocks ends once it is this large
+SNAPSHOT_BLOCKS_MIN = 128  # a new store is filled by replay while the chain is shorter
+BACKFILL_EVERY_S = 0.25  # so that old blocks take a small share of a working node
 REPLY_BYTES_PER_S = 50e6  # that one peer can ask of us
 
 _SLOW_LINK_BYTES_PER_S = 50e6
@@ -20,20 +22,18 @@ _BACKOFF_S_MAX = 30.0
 
 
 class Limits:
-    def __init__(
-        self, genesis: Genesis, patience_s: float = PATIENCE_S, releases_max: float = math.inf
-    ) -> None:
-        self.releases_max = releases_max  # updates that a privacy budget pays for
-        members, vector_bytes = genesis.members_max, len(genesis.parameters)
+    """For one task."""
+
+    def __init__(self, chain: Chain, patience_s: float = PATIENCE_S) -> None:
+        genesis, task = chain.genesis, chain.plan.task
+        members, vector_bytes = genesis.members_max, len(chain.plan.parameters)
         self.evidence_record_bytes_max = 4096 + members * (1024 + 100 * members)
         header_bytes = 3 * self.evidence_record_bytes_max  # it may quote two proposals
         self.header_bytes_max = header_bytes
         proposal_bytes = header_bytes + 512 * (members + 1)  # with prevotes, if proposed again
-        update_bytes = 1024 + vector_bytes + 9 * genesis.task.class_count
+        update_bytes = 1024 + vector_bytes + 9 * task.class_count
         self.record_bytes_max = max(proposal_bytes, update_bytes)
-        vectors = (
-            2 * members if isinstance(genesis.task.aggregation, PerWorkerModels) else members + 1
-        )
+        vectors = 2 * members if isinstance(task.aggregation, PerWorkerModels) else members + 1
         self.message_bytes_max = BATCH_BYTES + header_bytes + vectors * update_bytes
 
         self.block_bytes_usual = len(genesis.members) * vector_bytes

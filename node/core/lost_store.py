@@ -13,7 +13,6 @@ nothing above its own height + 2.
 """
 
 import math
-from collections.abc import Iterable
 
 from bqfl.ledger.codec import Name
 from bqfl.ledger.errors import SignatureError
@@ -22,10 +21,12 @@ from bqfl.node.core.context import Context
 from bqfl.node.core.limits import START_WAIT_S
 from bqfl.node.core.records import RecordPool
 from bqfl.node.core.roles import Worker
-from bqfl.node.core.wire import Certificate, Gossip, Message, Recall, Recalled
+from bqfl.node.core.wire import Recall, Recalled
 
 
 class LostStoreGuard:
+    """Says whether this node may sign, and which links may carry its records."""
+
     def __init__(self, context: Context, silent_through: int | None) -> None:
         self.silent_through = silent_through
         self._context = context
@@ -132,11 +133,11 @@ class LostStoreGuard:
                 self._is_quorum_without(missing)
                 and (has_started or context.has_reached(self._booted_at + START_WAIT_S))
             )
+        signed_through = chain.state.height + 2
+        if self.muted_through != 0 and context.is_member:
+            worker.assume_releases(self.silent_through or signed_through)
         if self.silent_through is not None:
             return
-        signed_through = chain.state.height + 2
-        if worker.releases < signed_through:
-            worker.assume_releases(signed_through)
         witnesses = sum(
             name in chain.members and height <= chain.state.height
             for name, height in self._witness_heights.items()
@@ -147,11 +148,9 @@ class LostStoreGuard:
             context.history.forgive_through(signed_through)
             context.store_history()
 
-    def get_receivers(self, peers: Iterable[Name], message: Message) -> tuple[Name, ...]:
-        """What we hold may include records that we signed before we knew of a snapshot."""
-        if not isinstance(message, Gossip | Certificate):
-            return tuple(peers)
-        return tuple(p for p in peers if p in self._checked_links and self.muted_through == 0)
+    def may_send_to(self, peer: Name) -> bool:
+        """What we hold may include records that we signed before we knew that we had gone back."""
+        return peer in self._checked_links and self.muted_through == 0
 
     def _is_quorum_without(self, missing: list[Name]) -> bool:
         return len(self._context.chain.members) - len(missing) >= self._context.chain.quorum

@@ -37,6 +37,7 @@ class Peers:
 
     def __init__(self, context: Context) -> None:
         self.forks: dict[Name, int] = {}  # the first height at which each holds another block
+        self.ready_from_height = 0  # a peer below it is ready only for what has ended
         self._context = context
         self._peers: dict[Name, Peer] = defaultdict(Peer)
         self._excuses: dict[tuple[Name, Duty], _Excuse] = defaultdict(_Excuse)
@@ -67,9 +68,34 @@ class Peers:
             status is not None
             and status.working
             and status.height >= self._context.chain.state.height - LAG_BLOCKS_MAX
+            and status.height >= self.ready_from_height
             and self.is_present(name)
             and name not in self.forks
         )
+
+    def is_on_our_task(self, name: Name) -> bool:
+        status = self[name].status
+        return status is not None and status.task == self._context.chain.state.task_number
+
+    def get_lack(self, name: Name) -> str:
+        status = self[name].status
+        return status.lacks if status and self.is_on_our_task(name) else ""
+
+    def has_block(self, name: Name, height: int) -> bool:
+        status = self[name].status
+        return status is not None and status.first_height <= height <= status.height
+
+    def get_sources(self) -> list[Name]:
+        """The peers that we can fetch from now."""
+        context = self._context
+        return [
+            name
+            for name in context.contacts
+            if name != context.me
+            and context.is_source(name)
+            and name not in self.forks
+            and self.is_present(name)
+        ]
 
     def is_muted(self, name: Name) -> bool:
         status = self[name].status
@@ -113,14 +139,13 @@ class Peers:
 
     def get_leads(self) -> dict[Name, int]:
         """By how many blocks each member that is present claims to be ahead of us."""
-        chain = self._context.chain
-        height = chain.state.height
+        height = self._context.chain.state.height
         return {
             name: peer.status.height - height
             for name, peer in self._peers.items()
             if peer.status
             and peer.status.height > height
-            and name in chain.members
+            and self._context.is_source(name)
             and name not in self.forks
             and self.is_present(name)
         }

@@ -14,28 +14,36 @@ from bqfl.node.core.jobs import Attempt, ScoreJob, Trained, TrainJob
 
 
 class Worker:
-    """Outlives a height, because an idle block leaves its training valid."""
+    """Trains, and publishes the result as an update. It outlives a height, because an idle block
+    leaves its training valid."""
 
     def __init__(self, context: Context, memory: WorkerState) -> None:
         self.late_updates = 0
         self._context = context
-        self._memory = memory
+        self.start_task(memory)
+
+    def start_task(self, memory: WorkerState | None = None) -> None:
+        task = self._context.chain.state.task_number
+        self.releases_max = math.inf  # until the learner says otherwise
+        self._memory = memory if memory and memory.task == task else WorkerState(task=task)
         self._running: Attempt | None = None
         self._trained: Trained | None = None
         self._released: Trained | None = None
 
     @property
     def releases(self) -> int:
+        """In the current task."""
         return self._memory.releases
 
     @property
     def can_train(self) -> bool:
         is_repeat = self._released is not None and self._released.attempt == self._attempt
-        return self.releases < self._context.limits.releases_max or is_repeat
+        return self.releases < self.releases_max or is_repeat
 
-    def assume_releases(self, count: int) -> None:
+    def assume_releases(self, through_height: int) -> None:
         """After a lost store. A worker releases at most one result a height."""
-        if self._context.limits.releases_max < math.inf:
+        count = through_height - self._context.chain.state.task_began_at
+        if count > self.releases:
             self._remember(replace(self._memory, releases=count))
 
     @property
@@ -66,9 +74,10 @@ class Worker:
             return None
         if trained is not self._released:
             self._released = trained
-            releases = self.releases + (context.limits.releases_max < math.inf)
-            if trained.memory or releases:
-                self._remember(WorkerState(state.round, before, trained.memory, releases))
+            is_limited, task = self.releases_max < math.inf, state.task_number
+            if trained.memory or is_limited:
+                releases = self.releases + is_limited
+                self._remember(WorkerState(state.round, before, trained.memory, releases, task))
         height = context.chain.next_height
         return context.publish(
             Update(height, state.head, trained.label_counts, trained.loss, trained.values)

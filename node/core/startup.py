@@ -1,4 +1,4 @@
-"""Decides when a node that has booted begins to train."""
+"""Decides when a node begins to train: after it boots, and again for each task."""
 
 import math
 
@@ -15,22 +15,38 @@ class StartGate:
     def __init__(self, context: Context, peers: Peers) -> None:
         self.is_open = False
         self.wait_for_all = True
+        self.has_learner = False  # for the current task
+        self.lacks = ""  # what it needs to load one
         self._context = context
         self._peers = peers
         self._ready_at = math.inf
         self._others_started_at = math.inf
 
-    def on_learner_ready(self) -> None:
-        self._ready_at = self._context.now
+    def close(self, is_new_task: bool) -> None:
+        """Call when a block starts a task, or lengthens one that had finished."""
+        self.is_open, self._others_started_at = False, math.inf
+        self._peers.ready_from_height = self._context.chain.state.height
+        if is_new_task:
+            self.has_learner, self.lacks = False, ""
+        self._ready_at = self._context.now if self.has_learner or self.lacks else math.inf
+
+    def on_learner(self, lacks: str = "") -> None:
+        self.has_learner, self.lacks = not lacks, lacks[:200]
+        self._ready_at = min(self._ready_at, self._context.now)
 
     def on_status(self, status: Status) -> None:
-        if status.started:
+        if status.started and status.height >= self._peers.ready_from_height:
             self._others_started_at = min(self._others_started_at, self._context.now)
 
     def get_missing(self) -> list[Name]:
-        """Not the muted, who can work only after the others have gone on without them."""
+        """Not the muted, who can work only after the others have gone on without them, nor those
+        that have said that they lack the task's data."""
         peers, members = self._peers, self._context.chain.members
-        return [name for name in members if not peers.is_working(name) and not peers.is_muted(name)]
+        return [
+            name
+            for name in members
+            if not (peers.is_working(name) or peers.is_muted(name) or peers.get_lack(name))
+        ]
 
     def advance(self) -> None:
         if self.is_open:

@@ -6,24 +6,29 @@ from collections.abc import Callable, Iterator, Sequence
 from bqfl.ledger.blocks import Transactions
 from bqfl.ledger.codec import Name
 from bqfl.ledger.errors import RuleError, require
+from bqfl.ledger.genesis import Plan
 from bqfl.ledger.records import Approval, Evidence, Header, Signed, Transfer
 from bqfl.ledger.signing import Authentic, authenticate, read
-from bqfl.ledger.transactions.membership import get_approved_change, get_members_after
+from bqfl.ledger.state import MissingPlan
+from bqfl.ledger.transactions.changes import get_approved_change, read_next_plan
 from bqfl.ledger.transactions.stake import check_evidence, check_transfer
+from bqfl.node.core.blobs import Blobs
 from bqfl.node.core.context import Context
 from bqfl.node.core.wire import Backlog
 
 _GRACE_BLOCKS = 2  # for a transaction to reach the miner, even if we alone were sent it
-_CHANGE = "change of members", ""
+_CHANGE = "approved change", ""
 
 
 class TransactionPool:
     """The transactions that wait for a block: at most one of each kind for each member."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, blobs: Blobs) -> None:
         self._context = context
+        self._blobs = blobs
         self._approvals: dict[Name, Authentic[Approval]] = {}
         self._approved: Sequence[Authentic[Approval]] = ()  # a quorum, for one change
+        self._plan: Plan | None = None  # that it names
         self._transfers: dict[Name, Authentic[Transfer]] = {}
         self._evidence: dict[Name, Evidence] = {}  # a queue, since a block takes only one
         self._blocks_missed: Counter[tuple[str, Name]] = Counter()
@@ -68,9 +73,11 @@ class TransactionPool:
             self._evidence[evidence.first.signer] = evidence
             self._context.effects.warnings.append(f"{evidence.first.signer} has signed twice")
 
+    def on_change(self) -> None:
+        """Approvals are now out of date, and keys may be too."""
+        self._approvals, self._approved, self._plan, self._transfers = {}, (), None, {}
+
     def on_commit(self, header: Header) -> None:
-        if header.approvals:  # the members have changed, and keys may have too
-            self._approvals, self._approved, self._transfers = {}, (), {}
         self._transfers = {
             sender: transfer
             for sender, transfer in self._transfers.items()
@@ -98,10 +105,10 @@ class TransactionPool:
 
     def get_ready(self) -> Transactions:
         transfers = [transfer for _, transfer in sorted(self._transfers.items())]
-        return Transactions(self._approved, transfers, self.evidence)
+        return Transactions(self._approved, transfers, self.evidence, self._plan)
 
     def get_backlog(self) -> Backlog:
-        approvals, transfers, evidence = self.get_ready()
+        approvals, transfers, evidence, _ = self.get_ready()
         return Backlog(
             tuple(approval.signed for approval in approvals),
             tuple(transfer.signed for transfer in transfers),
@@ -130,14 +137,16 @@ class TransactionPool:
 
     def _add_approved(self, approvals: Sequence[Authentic[Approval]]) -> None:
         """Once a quorum has approved a change, withdrawing does not undo it."""
-        if (
-            not self._approved
-            and self._is_sound(get_approved_change, approvals)
-            and self._is_sound(
-                get_members_after, self._context.chain.state.members, approvals[0].record
-            )
-        ):
-            self._approved = approvals
+        chain = self._context.chain
+        if self._approved:
+            return
+        try:
+            change = get_approved_change(chain, approvals)
+            self._plan, self._approved = read_next_plan(chain, change, self._blobs.get), approvals
+        except MissingPlan as missing:
+            self._blobs.want(missing.plan)  # the next status brings the approvals again
+        except RuleError:
+            pass
 
     def _add_transfer(self, signed: Signed) -> None:
         """One that does not hold is no fault of its bearer, who may be a block away from us."""

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from bqfl.ledger.codec import Count, Data, Hash, Name
-from bqfl.ledger.records import Commit, Evidence, Signed
+from bqfl.ledger.codec import BlobId, Count, Data, Hash, Name
+from bqfl.ledger.records import Commit, Evidence, Seal, Signed
 
 PROTOCOL_VERSION = 2
 
@@ -20,7 +20,7 @@ class Waiting(Data, frozen=True):
 class Backlog(Data, frozen=True):
     """Transactions that are ready for a block. Every member passes them on."""
 
-    approvals: tuple[Signed, ...] = ()  # a quorum, for one change of members
+    approvals: tuple[Signed, ...] = ()  # a quorum, for one change
     transfers: tuple[Signed, ...] = ()
     evidence: Evidence | None = None
 
@@ -36,6 +36,9 @@ class Status(Data, frozen=True, tag="status"):
     certified_round: Count | None = None  # of the latest block that it knows a quorum prevoted
     head: Hash | None = None
     muted_through: Count | None = 0  # 0 unless it is muted; None until it knows for how long
+    task: Count = 1  # its number
+    first_height: Count = 1  # it holds every block from this one on
+    lacks: Annotated[str, Meta(max_length=200)] = ""  # what it would need to work on the task
     trains: bool = True  # false once its privacy budget is spent
     approval: Signed | None = None
     transfer: Signed | None = None
@@ -54,10 +57,28 @@ class GetUpdates(Data, frozen=True, tag="get-updates"):
 
 class GetBlocks(Data, frozen=True, tag="get-blocks"):
     after: Count
+    epoch: Count | None = None  # the changes that it knows; None if it will take no snapshot
 
 
 class Blocks(Data, frozen=True, tag="blocks"):
     commits: tuple[Commit, ...]
+
+
+class Offer(Data, frozen=True, tag="offer"):
+    """In place of blocks: the way to a snapshot, which `FetchBlob` then fetches."""
+
+    changes: tuple[Seal, ...]
+    head: Seal | None  # None if more changes remain than fit
+
+
+class FetchBlob(Data, frozen=True, tag="fetch-blob"):
+    blob: BlobId
+
+
+class Blob(Data, frozen=True, tag="blob"):
+    """A plan, an ended task's model, or a snapshot. Its hash says which."""
+
+    content: bytes
 
 
 class Certificate(Data, frozen=True, tag="certificate"):
@@ -84,12 +105,8 @@ class GetSeal(Data, frozen=True, tag="get-seal"):
     height: Count
 
 
-class Seal(Data, frozen=True, tag="seal"):
-    """A committed block's header and precommits: enough to prove a fork."""
-
-    height: Count
-    header: Signed
-    precommits: tuple[Signed, ...]
+class Sealed(Data, frozen=True, tag="sealed"):
+    seal: Seal
 
 
 Message = (
@@ -102,5 +119,8 @@ Message = (
     | Recall
     | Recalled
     | GetSeal
-    | Seal
+    | Sealed
+    | Offer
+    | FetchBlob
+    | Blob
 )

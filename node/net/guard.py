@@ -44,13 +44,16 @@ class _Connection:
 
 class Guard:
     def __init__(self, message_bytes_max: int, dropped: Counter[str]) -> None:
-        self._unfinished_bytes_max = 2 * message_bytes_max + _SOCKET_BUFFER_BYTES
+        self.set_limit(message_bytes_max)
         self._dropped = dropped
         self._dropped["endless message"] = 0  # the watcher must not add a key under a reader
         self._connections: dict[Handle, _Connection] = {}  # oldest first
         self._is_stopping = threading.Event()
         # ZeroMQ reads on while the node waits for its disk, so the watcher must too.
         self._watcher = threading.Thread(target=self._watch, name="guard", daemon=True)
+
+    def set_limit(self, message_bytes_max: int) -> None:
+        self._unfinished_bytes_max = 2 * message_bytes_max + _SOCKET_BUFFER_BYTES
 
     def start(self) -> None:
         self._watcher.start()

@@ -47,7 +47,7 @@ class Link:
         self._identity = identity
         self._guard = guard
         self._resolver = resolver
-        self._queue_bytes_max = queue_bytes_max
+        self.queue_bytes_max = queue_bytes_max
         self._queued_bytes = 0
         self._lookup: Future[list[Address]] | None = None
         self._handle: Handle | None = None
@@ -58,7 +58,8 @@ class Link:
         """Returns False if the queue is full. A link that is down queues nothing."""
         if self.state != "up":
             return True
-        if self._queued_bytes + len(message) > self._queue_bytes_max:
+        # An empty queue takes anything, such as a block of an earlier task with a larger model.
+        if self.queue and self._queued_bytes + len(message) > self.queue_bytes_max:
             return False
         self.queue.append(message)
         self._queued_bytes += len(message)

@@ -38,7 +38,6 @@ class Listener:
         dropped: Counter[str],
     ) -> None:
         self.admitted: dict[PublicKey, Name] = {}
-        self._message_bytes_max = message_bytes_max + _ENVELOPE_BYTES
         self._guard = guard
         self._dropped = dropped
         self._budgets: dict[Name, Budget] = defaultdict(lambda: Budget(_MESSAGES_PER_S_MAX))
@@ -55,8 +54,12 @@ class Listener:
         socket.zap_enforce_domain = True  # with no doorman, admit nobody
         socket.handshake_ivl = 5000
         socket.maxmsgsize = FRAME_BYTES_MAX + _ENVELOPE_BYTES
-        socket.rcvhwm = max(2, _BUFFERED_BYTES // message_bytes_max)
+        self.set_limit(message_bytes_max)
         self._bind(bind)
+
+    def set_limit(self, message_bytes_max: int) -> None:
+        self._message_bytes_max = message_bytes_max + _ENVELOPE_BYTES
+        self.monitored.socket.rcvhwm = max(2, _BUFFERED_BYTES // message_bytes_max)
 
     def answer_zap(self, now: float) -> None:
         """ZeroMQ asks here about each key that connects (ZeroMQ RFC 27)."""

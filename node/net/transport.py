@@ -44,6 +44,7 @@ class Transport:
         self._identity = identity
         self._prefix = get_prefix(genesis_hash)
         self._queue_bytes_max = max(_QUEUE_BYTES_MIN, 2 * message_bytes_max)
+        self._message_bytes_max = message_bytes_max
         self._context: zmq.Context[Any] = zmq.Context()
         self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS_MAX, "lookup")
         self._guard = Guard(message_bytes_max, self.dropped)
@@ -63,6 +64,16 @@ class Transport:
         self._listener.close()
         self._resolver.shutdown(wait=False, cancel_futures=True)
         self._context.term()
+
+    def raise_limit(self, message_bytes_max: int) -> None:
+        """For a task with a larger model, or a large plan or snapshot that we have asked for."""
+        if message_bytes_max > self._message_bytes_max:
+            self._message_bytes_max = message_bytes_max
+            self._queue_bytes_max = max(_QUEUE_BYTES_MIN, 2 * message_bytes_max)
+            self._guard.set_limit(message_bytes_max)
+            self._listener.set_limit(message_bytes_max)
+            for link in self.links.values():
+                link.queue_bytes_max = self._queue_bytes_max
 
     def set_peers(self, keys: Mapping[Name, PublicKey], addresses: Mapping[Name, Address]) -> None:
         """Closes the links, both ways, of any key that is no longer listed."""

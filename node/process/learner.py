@@ -1,9 +1,11 @@
 """Joins the core's jobs to `qnn`. Importing this module loads JAX."""
 
+import math
+
 import numpy as np
 
 from bqfl.ledger.codec import Name, encode, pack_vector, unpack_vector
-from bqfl.ledger.genesis import SCORE_MAX, Genesis
+from bqfl.ledger.genesis import SCORE_MAX, Plan
 from bqfl.ledger.records import UpdateScore
 from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
 from bqfl.qnn.arrays import Floats, Mask, norm
@@ -17,20 +19,22 @@ _LENIENT_ATTEMPTS = 8  # by then a quality of q counts as 2q + 1
 
 class QnnLearner:
     def __init__(
-        self, genesis: Genesis, name: Name, classifier: Classifier, shard: Samples | None
+        self, plan: Plan, name: Name, classifier: Classifier, shard: Samples | None
     ) -> None:
         self.classifier = classifier
-        self._genesis = genesis
+        self._plan = plan
         self._name = name
         self._trains = shard is not None
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
-        self.strategy = classifier.make_strategy(encoded, unpack_vector(genesis.parameters))
+        self.strategy = classifier.make_strategy(encoded, unpack_vector(plan.parameters))
+        privacy = classifier.spec.privacy
+        self.releases_max = privacy.releases if privacy else math.inf
         self._secret = encoded.digest()
 
     def get_random(self, job: TrainJob) -> np.random.Generator:
         """For batches and noise. It leaves out the members and the height, which vary between runs
         of one task, and on which an update does not depend."""
-        circumstances = encode((self._genesis.task, self._name, job))
+        circumstances = encode((self._plan.task, self._name, job))
         return derive_random(self._secret, circumstances)
 
     def train(self, job: TrainJob) -> Trained:
@@ -63,7 +67,7 @@ class QnnLearner:
 
     def warm_up(self) -> None:
         """Compiles before the node calls itself ready, so that peers do not take it for slow."""
-        vector, first_class = unpack_vector(self._genesis.parameters), self._get_mask((0,))
+        vector, first_class = unpack_vector(self._plan.parameters), self._get_mask((0,))
         self.strategy.assess(
             vector, first_class, vector + np.float32(0.01), first_class.astype(int)
         )
@@ -82,7 +86,7 @@ class QnnLearner:
         return any(map(resembles, job.earlier)) and not resembles(job.own_last)
 
     def _get_mask(self, classes: tuple[int, ...]) -> Mask:
-        mask = np.zeros(self._genesis.task.class_count, bool)
+        mask = np.zeros(self._plan.task.class_count, bool)
         mask[list(classes)] = True
         return mask
 

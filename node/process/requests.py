@@ -3,7 +3,7 @@
 import logging
 import math
 
-from bqfl.ledger.state import Chain
+from bqfl.node.core.context import Context
 from bqfl.node.core.events import Event, OperatorRequests
 from bqfl.node.core.limits import TICK_S
 from bqfl.node.errors import NodeError
@@ -20,41 +20,43 @@ class RequestReader:
         self._transport = transport
         self._name = home.read_settings().name
         self._addresses: dict[str, Address] = {}
-        self._epoch = -1
+        self._epochs = -1, -1
         self._version: tuple[object, ...] = ()
         self._due = -math.inf
 
-    def poll(self, now: float, chain: Chain, wait_for_all: bool) -> list[Event]:
+    def poll(self, now: float, context: Context, wait_for_all: bool) -> list[Event]:
         """A mistake stops a node that is starting. One that is running keeps its old settings."""
-        if chain.state.epoch != self._epoch:
-            self._set_peers(chain)
+        if (context.chain.state.epoch, context.member_history.epoch) != self._epochs:
+            self._set_peers(context)
         if now < self._due:
             return []
         home, is_starting, self._due = self._home, not self._version, now + TICK_S
-        paths = home.settings_path, home.approval_path, home.transfer_path
+        paths = home.settings_path, home.approval_path, home.transfer_path, home.changes_path
         version = (wait_for_all, *(path.exists() and path.stat().st_mtime_ns for path in paths))
         if version == self._version:
             return []
         self._version = version
         try:
-            return [self._read(chain, wait_for_all)]
+            return [self._read(context, wait_for_all)]
         except NodeError as error:
             if is_starting:
                 raise
             log.warning("keeping the old settings: %s", error)
             return []
 
-    def _read(self, chain: Chain, wait_for_all: bool) -> OperatorRequests:
+    def _read(self, context: Context, wait_for_all: bool) -> OperatorRequests:
         home, settings = self._home, self._home.read_settings()
         if settings.advertise:
             parse_peer_address(self._name, settings.advertise)
         self._addresses = {name: parse_peer_address(name, a) for name, a in settings.peers.items()}
-        self._set_peers(chain)
-        return OperatorRequests(
-            wait_for_all, home.read_approval(), home.read_transfer(), settings.advertise
-        )
+        self._set_peers(context)
+        approval, plan = home.read_approval(), b""
+        if approval and approval.task and approval.epoch >= context.chain.state.epoch:
+            plan = home.read_plan(approval.task)
+        transfer, changes = home.read_transfer(), home.read_changes()
+        return OperatorRequests(wait_for_all, approval, transfer, settings.advertise, plan, changes)
 
-    def _set_peers(self, chain: Chain) -> None:
-        self._epoch = chain.state.epoch
-        keys = {name: m.link_key for name, m in chain.admitted.items() if name != self._name}
+    def _set_peers(self, context: Context) -> None:
+        self._epochs = context.chain.state.epoch, context.member_history.epoch
+        keys = {name: m.link_key for name, m in context.contacts.items() if name != self._name}
         self._transport.set_peers(keys, self._addresses)

@@ -4,20 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bqfl.ledger.codec import Data, Name
 from bqfl.node.core.events import Effects
-
-
-class Timing(Data, frozen=True):
-    """Durations since the previous block, and moments by the wall clock, all in seconds."""
-
-    committed_at: float
-    training_s: float = 0.0
-    validation_s: float = 0.0
-    generation_s: float = 0.0  # building and signing the block, if this node did
-    proposal_at: float | None = None
-    update_arrivals: dict[Name, float] = {}  # its own update arrives when it is signed
-    sent_bytes: int = 0
+from bqfl.node.storage.timing import Timing
 
 
 class Stopwatch:

@@ -3,13 +3,16 @@
 from collections import defaultdict
 
 from bqfl.ledger.blocks import apply_commit
-from bqfl.ledger.codec import Hash, Name, decode
+from bqfl.ledger.codec import BlobId, Hash, Name, decode
 from bqfl.ledger.errors import RuleError
 from bqfl.ledger.genesis import Genesis
-from bqfl.ledger.records import Commit, Proposal, Signed, Vote
+from bqfl.ledger.records import Commit, Header, Proposal, Signed, Vote
+from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
+from bqfl.node.core.events import Writes
 from bqfl.node.core.records import Gossiped
 from bqfl.node.core.wire import Gossip, Message, Status
+from bqfl.node.sim.process import Disk
 
 
 class InvariantViolation(Exception):
@@ -20,6 +23,7 @@ class Checker:
     def __init__(self, genesis: Genesis) -> None:
         self.chains = [Chain.start(genesis)]  # after each block
         self.liars: set[Name] = set()
+        self._blobs: dict[BlobId, bytes] = {}
         self._signed: dict[tuple[object, ...], bytes] = {}
         self._precommitters: dict[Vote, set[Name]] = defaultdict(set)
         self._certifiable: dict[int, Hash] = {}
@@ -27,10 +31,25 @@ class Checker:
         self._signed_through: dict[Name, int] = defaultdict(int)
         self._forgotten_through: dict[Name, int] = defaultdict(int)
 
+    def on_write(self, name: Name, writes: Writes, disk: Disk) -> None:
+        self._blobs |= writes.blobs
+        if writes.snapshot and writes.snapshot[1] not in (chain.state for chain in self.chains):
+            raise InvariantViolation(f"false snapshot: {name} took up a state that never was")
+        for commit in (*writes.commits, *(writes.backfilled.commits if writes.backfilled else ())):
+            self.on_commit(name, read(commit.block.header, Header).height, commit)
+        if (
+            writes.state
+            and (plan := writes.state.plan_id)
+            and plan not in disk.blobs | writes.blobs
+        ):
+            raise InvariantViolation(f"lost plan: {name} is on a task that it could not reload")
+        if writes.silent_through:
+            self.on_silence_set(name, writes.silent_through)
+
     def on_commit(self, name: Name, height: int, commit: Commit) -> None:
         if height == len(self.chains):
             try:
-                self.chains.append(apply_commit(self.chains[-1], commit))
+                self.chains.append(apply_commit(self.chains[-1], commit, self._blobs.get))
             except RuleError as error:
                 raise InvariantViolation(
                     f"{name} committed invalid block {height}: {error}"

@@ -10,12 +10,23 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from bqfl.ledger.blocks import NO_TRANSACTIONS, Contents, mine
-from bqfl.ledger.codec import Hash, Name, sha256
-from bqfl.ledger.records import Header, Proposal, Transfer, Update, Vote
+from bqfl.ledger.codec import BlobId, Hash, Name, sha256
+from bqfl.ledger.records import Header, Proposal, Seal, Transfer, Update, Vote
 from bqfl.ledger.signing import read
 from bqfl.node.attacks.liars import _get_own_record, _gossip
 from bqfl.node.core.machine import Core
-from bqfl.node.core.wire import Backlog, Certificate, Gossip, Message, Recalled, Seal, Status
+from bqfl.node.core.wire import (
+    Backlog,
+    Blob,
+    Blocks,
+    Certificate,
+    Gossip,
+    Message,
+    Offer,
+    Recalled,
+    Sealed,
+    Status,
+)
 from bqfl.node.sim.world import World
 
 
@@ -154,14 +165,57 @@ class Gaslight(Tactic):
                 return [replace(message, records=(), height=0)]
             case Status(head=bytes()):
                 return [replace(message, head=sha256())]
-            case Seal():
-                header = replace(read(message.header, Header), model_hash=sha256())
-                signer, round = core.context.signer, read(message.precommits[0], Vote).round
+            case Sealed(seal):
+                header = replace(read(seal.header, Header), model_hash=sha256())
+                signer, round = core.context.signer, read(seal.precommits[0], Vote).round
                 forged = signer.sign(header)
-                vote = Vote(message.height, round, "precommit", forged.digest)
-                precommits = (signer.sign(vote).signed, *message.precommits[1:])
-                return [Seal(message.height, forged.signed, precommits)]
+                vote = Vote(header.height, round, "precommit", forged.digest)
+                precommits = (signer.sign(vote).signed, *seal.precommits[1:])
+                return [Sealed(Seal(forged.signed, precommits))]
         return [message]
+
+
+class FalseSnapshots(Tactic):
+    """Offers snapshots that make it rich, leaves out changes, and serves altered plans."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._forged = b""
+
+    def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        match message:
+            case Status():
+                return [replace(message, height=message.height + 3, first_height=1)]
+            case Blob(content):
+                return [Blob(self._forged or content[:-1] + b"?")]
+            case Blocks():
+                return [self._forge(core)]
+            case Offer(changes):
+                return [
+                    self.world.random.choice(
+                        [replace(message, changes=changes[1:]), self._forge(core)]
+                    )
+                ]
+        return [message]
+
+    def _forge(self, core: Core) -> Offer:
+        """Every liar signs, and the honest precommits of the real block make up the number."""
+        context, state = core.context, core.chain.state
+        changes = tuple(context.member_history.changes)
+        if (seal := context.archive.get_seal(state.height)) is None:
+            return Offer(changes, None)
+        members = tuple(
+            replace(m, stake=10**9) if m.name == context.me else m for m in state.members
+        )
+        self._forged = replace(state, members=members).to_snapshot()
+        header = context.signer.sign(
+            replace(read(seal.header, Header), state=BlobId.of(self._forged))
+        )
+        vote = replace(read(seal.precommits[0], Vote), block=header.digest)
+        liars = [self.world.processes[name].signer for name in sorted(self.world.checker.liars)]
+        precommits = {signed.signer: signed for signed in seal.precommits}
+        precommits |= {liar.name: liar.sign(vote).signed for liar in liars}
+        return Offer(changes, Seal(header.signed, tuple(precommits.values())))
 
 
 class Conspiracy:

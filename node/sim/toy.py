@@ -1,17 +1,20 @@
 """A task small enough to run ten thousand times: walk some parameters towards a target."""
 
+import math
 import random
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from bqfl.ledger.codec import Name, pack_vector, sha256, unpack_vector
+from bqfl.ledger.codec import Name, encode, pack_vector, sha256, unpack_vector
 from bqfl.ledger.genesis import (
     CHAIN_FORMAT,
     SCORE_MAX,
     Adam,
     Genesis,
+    Plan,
     RewardSchedule,
     Screening,
     Task,
@@ -41,6 +44,7 @@ def make_genesis(
     rounds: int = 10_000,
     seed: int = 0,
     size: int = len(_TARGET),
+    rules: int = CHAIN_FORMAT,
 ) -> Genesis:
     members = [get_member(f"worker-{index}", "worker") for index in range(workers)]
     members += [get_member(f"miner-{index}", "miner") for index in range(miners)]
@@ -55,7 +59,12 @@ def make_genesis(
         learning=b"",
     )
     members.sort(key=lambda member: member.name)
-    return Genesis(CHAIN_FORMAT, tuple(members), byzantine, task, bytes(4 * size))
+    return Genesis(rules, tuple(members), byzantine, task, bytes(4 * size))
+
+
+def make_plan(genesis: Genesis, rounds: int = 10_000, size: int = 2 * len(_TARGET)) -> bytes:
+    """Of a later task on that chain."""
+    return encode(Plan(replace(genesis.task, rounds=rounds), pack_vector(np.ones(size))))
 
 
 def _get_gradient(parameters: bytes) -> NDArray[Any]:
@@ -65,6 +74,7 @@ def _get_gradient(parameters: bytes) -> NDArray[Any]:
 
 class ToyLearner(NamedTuple):
     name: Name
+    releases_max: float = math.inf
 
     def train(self, job: TrainJob) -> Trained:
         noise = random.Random(f"{self.name} {job.attempt}").gauss(0, 10)

@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from bqfl.ledger.codec import Name
+from msgspec.structs import replace
+
+from bqfl.ledger.codec import BlobId, Name
+from bqfl.ledger.genesis import CHAIN_FORMAT
 from bqfl.ledger.members import get_faulty_max
 from bqfl.ledger.records import Approval, Vote
 from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
 from bqfl.node.core.events import OperatorRequests
 from bqfl.node.sim.process import Process
-from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
+from bqfl.node.sim.toy import ToyLearner, get_identity, get_member, make_plan
 from bqfl.node.sim.world import World
 
 _NEWCOMER = "newcomer"
@@ -47,6 +50,24 @@ def change_members(world: World, dice: random.Random) -> Outlook:
     if adds:
         world.add(_NEWCOMER, get_identity(_NEWCOMER), ToyLearner(_NEWCOMER))
     return Outlook(is_met=lambda chain: chain.state.epoch == 1)
+
+
+def change_task(world: World, dice: random.Random) -> Callable[[Chain], bool]:
+    """Goes beside a twist. Returns a test of whether the change has been made."""
+    genesis, plan = world.genesis, b""
+    change = Approval(0, rules=CHAIN_FORMAT if genesis.format < CHAIN_FORMAT else None)
+    if dice.random() < 0.6:
+        plan = make_plan(genesis)
+        change = replace(change, task=BlobId.of(plan))
+    else:
+        change = replace(change, rounds=genesis.task.rounds + 10_000)
+
+    def approve(name: Name) -> None:
+        world.order(name, world.processes[name].requests._replace(approval=change, plan=plan))
+
+    for name in world.honest:
+        world.after(dice.uniform(0, 6), partial(approve, name))
+    return lambda chain: chain.state.epoch == 1
 
 
 def lose_stores(world: World, dice: random.Random) -> Outlook:

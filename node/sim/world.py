@@ -18,6 +18,7 @@ from bqfl.node.attacks.liars import distort
 from bqfl.node.core.events import (
     Effects,
     Event,
+    LearnerLacks,
     LearnerReady,
     LinkChanged,
     OperatorRequests,
@@ -25,7 +26,7 @@ from bqfl.node.core.events import (
     Saved,
 )
 from bqfl.node.core.jobs import Learner, TrainJob, run_job
-from bqfl.node.core.limits import Limits
+from bqfl.node.core.limits import PATIENCE_S
 from bqfl.node.core.machine import Core
 from bqfl.node.core.records import Gossiped
 from bqfl.node.core.wire import Blocks, Gossip, Message
@@ -35,7 +36,6 @@ from bqfl.node.sim.toy import ToyLearner, get_identity
 
 Filter = Callable[[Name, Name, Message], bool]  # (sender, receiver, message) -> whether to drop
 
-_BATCH_BLOCKS = 4  # small, so that short runs still need several batches
 _POLL_S = 0.002  # events this close together reach the core in one step
 
 
@@ -62,7 +62,7 @@ def _get_record_kind(signed: Signed) -> str:
 
 
 class World:
-    def __init__(self, genesis: Genesis, seed: int = 0, limits: Limits | None = None) -> None:
+    def __init__(self, genesis: Genesis, seed: int = 0) -> None:
         self.genesis = genesis
         self.random = random.Random(seed)
         self.now = 0.0
@@ -70,7 +70,6 @@ class World:
         self.filters: list[Filter] = []
         self.processes: dict[Name, Process] = {}
         self.checker = Checker(genesis)
-        self._limits = limits or Limits(genesis)
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._dead_links: set[frozenset[Name]] = set()
         self._sequence = itertools.count()
@@ -119,10 +118,11 @@ class World:
             self.checker.on_boot(process.name, process.height)
             saved = process.disk.saved
             process.core = process.make_core(
-                self.genesis, process.signer, saved, process.disk, self._limits, self.now
+                self.genesis, process.signer, saved, process.disk, PATIENCE_S, self.now
             )
             self._post(process, process.requests, 0)
-            self._post(process, LearnerReady(), warm_up_s)
+            process.trains_until = 0
+            self._load_learner(process, saved.state.task_number, warm_up_s)
             self._connect(process)
 
     def kill(self, *names: Name) -> None:
@@ -137,7 +137,8 @@ class World:
         """The store is lost, and the operator rebuilds it."""
         self.kill(name)
         self.checker.on_wipe(name)
-        self.processes[name].disk = Disk(Saved(self.checker.chains[0].state, silent_through=None))
+        process, start = self.processes[name], self.checker.chains[0].state
+        process.disk = Disk(Saved(start, silent_through=None), process.disk.keep_blocks)
 
     def restore(self, name: Name, snapshot: MachineImage, with_memory: bool = False) -> None:
         """Puts back a backup of the disk, or resumes the whole machine where it then was."""
@@ -146,7 +147,7 @@ class World:
         process = self.processes[name]
         process.disk = snapshot.disk
         if with_memory and snapshot.core:
-            process.core = snapshot.core
+            process.core, process.loaded_task = snapshot.core, snapshot.disk.saved.state.task_number
             for event in (*snapshot.events, process.requests):
                 self._post(process, event, 0)
             for peer in self.processes:  # it learns only by and by that its links are dead
@@ -178,6 +179,13 @@ class World:
 
     def _select(self, names: tuple[Name, ...]) -> list[Process]:
         return [self.processes[name] for name in names or self.processes]
+
+    def _load_learner(self, process: Process, task: int, loading_s: float = 0.1) -> None:
+        process.loaded_task, lacks = task, process.lacks.get(task)
+        event = (
+            LearnerLacks(task, lacks) if lacks else LearnerReady(task, process.learner.releases_max)
+        )
+        self._post(process, event, max(0, process.trains_until - self.now) + loading_s)
 
     def _connect(self, process: Process) -> None:
         process.wake_at = math.inf
@@ -232,25 +240,26 @@ class World:
         if not crashes or self.random.random() < 0.7:
             self._write(process, effects)
             for peer, after in effects.block_requests:
-                sends.append((peer, Blocks(tuple(process.disk.commits[after:][:_BATCH_BLOCKS]))))
+                if commits := process.disk.get_batch(after):
+                    sends.append((peer, Blocks(commits)))
             self._send_all(process, core, sends)
         if crashes:
             self.kill(process.name)
             self.after(self.random.expovariate(2), lambda: self.start(process.name))
             return
         for job in effects.jobs:
-            job_s = process.training_s if isinstance(job, TrainJob) else process.scoring_s
-            self._post(
-                process, run_job(process.learner, job), job_s * self.random.uniform(0.8, 1.2)
-            )
+            is_training, pace = isinstance(job, TrainJob), self.random.uniform(0.8, 1.2)
+            job_s = pace * (process.training_s if is_training else process.scoring_s)
+            if is_training:
+                process.trains_until = self.now + job_s
+            self._post(process, run_job(process.learner, job), job_s)
+        if process.loaded_task != core.chain.state.task_number:
+            self._load_learner(process, core.chain.state.task_number)
         process.warnings += effects.warnings
         self._wake(process, effects.wake_at)
 
     def _write(self, process: Process, effects: Effects) -> None:
-        for height, commit in enumerate(effects.writes.commits, process.height + 1):
-            self.checker.on_commit(process.name, height, commit)
-        if effects.writes.silent_through:
-            self.checker.on_silence_set(process.name, effects.writes.silent_through)
+        self.checker.on_write(process.name, effects.writes, process.disk)
         process.disk.write(effects.writes)
 
     def _send_all(self, process: Process, core: Core, sends: list[tuple[Name, Message]]) -> None:

@@ -22,10 +22,14 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     responsive: bool = False
     pid: int | None = None
     height: int = 0
+    first_height: int = 1  # it holds every block from this one on
+    task: int = 1
+    rules: int = 1  # their version
     round: int = 0  # of training
     head: str = ""
     finished: bool = False
     muted: bool = False  # it has forgotten what it signed, and may not sign yet
+    lacks: str = ""  # what it would need to work on the task
     lost_blocks: int = 0  # that it had when it last ran, and that its store now lacks
     forks: dict[Name, int] = {}  # the first height at which each of these holds another block
     waiting_for: tuple[Name, ...] = ()
@@ -46,6 +50,8 @@ def describe(name: Name, role: str, state: State, is_muted: bool) -> Report:
         name=name,
         role=role,
         height=state.height,
+        task=state.task_number,
+        rules=state.rules,
         round=state.round,
         head=state.head.hex(),
         muted=is_muted and any(member.name == name and member.is_voter for member in state.members),
@@ -64,7 +70,7 @@ def read_report(home: Home) -> Report:
     try:
         with Store(home.store_path) as store:
             stored = describe(settings.name, settings.role, store.get_state(), store.is_muted())
-            lost_blocks = count_lost_blocks(report, store)
+            lost_blocks, first_height = count_lost_blocks(report, store), store.first_height
     except NodeError as error:
         return Report(name=settings.name, role=settings.role, error=str(error))
     last = report or stored
@@ -73,6 +79,7 @@ def read_report(home: Home) -> Report:
         running=pid is not None,
         pid=pid,
         finished=last.finished and last.head == stored.head,
+        first_height=first_height,
         lost_blocks=lost_blocks,
         forks=last.forks,
         epsilon_spent=last.epsilon_spent,
@@ -105,9 +112,14 @@ def describe_wait(reason: str, names: tuple[Name, ...]) -> str:
 
 
 def describe_change(change: Approval) -> str:
-    removal = [f"remove {change.remove}"] if change.remove else []
-    addition = [f"add {change.add.name} ({change.add.signing_key.hex()[:8]})"] if change.add else []
-    return " and ".join(removal + addition)
+    parts = [
+        change.remove and f"remove {change.remove}",
+        change.add and f"add {change.add.name} ({change.add.signing_key.hex()[:8]})",
+        change.rules and f"move to version {change.rules} of the rules",
+        change.rounds and f"train until round {change.rounds}",
+        change.task and f"start the task with plan {change.task.digest.hex()[:16]}",
+    ]
+    return " and ".join(part for part in parts if part)
 
 
 def get_condition(report: Report) -> str:

@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -13,12 +12,14 @@ from msgspec.structs import replace
 from bqfl.ledger.codec import Name
 from bqfl.ledger.records import Commit, Header
 from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain
+from bqfl.node.core.jobs import LoadedLearner
 from bqfl.node.core.machine import Core
-from bqfl.node.core.waiting import TOO_MANY_MUTED, explain_wait
+from bqfl.node.core.waiting import TOO_MANY_MUTED
 from bqfl.node.core.wire import Waiting
 from bqfl.node.net.transport import Transport
 from bqfl.node.status.rebuilding import describe_ways_out
-from bqfl.node.status.report import describe, describe_change, describe_wait
+from bqfl.node.status.report import describe, describe_change, describe_wait, read_last_report
 from bqfl.node.storage.files import write_whole
 from bqfl.node.storage.home import Home
 
@@ -43,10 +44,12 @@ class Reporter:
     def __init__(self, home: Home, core: Core, transport: Transport) -> None:
         self._home = home
         self._role = home.read_settings().role
-        self.get_epsilon: Callable[[int], float | None] = lambda releases: None
         self._core = core
         self._transport = transport
         self._write_at = self._log_block_at = -math.inf
+        last = read_last_report(home)
+        self._epsilon = last.epsilon_spent if last else None
+        self._epsilon_key: object = None
         self._links: dict[Name, str] = {}
         self._waiting, self._waiting_since = Waiting(), math.inf
         self._was_muted = core.store_guard.muted_through != 0
@@ -64,15 +67,27 @@ class Reporter:
             chain.state.height,
             commit.block.header.signer,
             chain.state.round,
-            chain.genesis.task.rounds,
+            chain.task.rounds,
             ", ".join(f"{count} {name}" for name, count in standings.items()) or "no updates",
         )
 
-    def update(self, now: float) -> None:
+    def on_change(self, before: Chain) -> None:
+        chain, self._write_at = self._core.chain, -math.inf
+        if before.admitted.keys() != chain.admitted.keys() or any(
+            member.signing_key != before.admitted[name].signing_key
+            for name, member in chain.admitted.items()
+        ):
+            log.info("members are now %s (quorum %d)", ", ".join(chain.members), chain.quorum)
+        if before.state.rules != chain.state.rules:
+            log.info("the chain now follows version %d of the rules", chain.state.rules)
+        if before.state.task_number != chain.state.task_number or before.task != chain.task:
+            log.info("task %d has %d rounds", chain.state.task_number, chain.task.rounds)
+
+    def update(self, now: float, learner: LoadedLearner | None) -> None:
         if now < self._write_at:
             return
         self._write_at = now + _WRITE_EVERY_S
-        core, waiting = self._core, explain_wait(self._core)
+        core, waiting = self._core, self._core.explain_wait()
         self._note_wait(now, waiting)
         self._note_links()
         self._note_muting()
@@ -83,14 +98,14 @@ class Reporter:
             running=True,
             pid=os.getpid(),
             finished=core.chain.is_finished,
+            first_height=core.context.archive.first_height,
+            lacks=core.gate.lacks,
             forks=core.peers.forks,
             waiting_for=waiting.names,
             waiting_reason=waiting.reason,
             links=self._links,
             late_updates=core.worker.late_updates,
-            epsilon_spent=self.get_epsilon(core.worker.releases)
-            if self._role == "worker"
-            else None,
+            epsilon_spent=self._get_epsilon(learner),
             has_spent_budget=not core.worker.can_train,
             dropped=dict(core.context.dropped + self._transport.dropped),
             sent_bytes=self._transport.sent_bytes,
@@ -101,6 +116,13 @@ class Reporter:
             written_at=time.time(),
         )
         write_whole(self._home.report_path, msgspec.json.encode(report), is_durable=False)
+
+    def _get_epsilon(self, learner: LoadedLearner | None) -> float | None:
+        """Remembered, as it is slow to work out. It outlasts the learner of a finished task."""
+        key = learner, self._core.worker.releases
+        if learner and self._role == "worker" and key != self._epsilon_key:
+            self._epsilon_key, self._epsilon = key, learner.get_epsilon(key[1])
+        return self._epsilon
 
     def _note_wait(self, now: float, waiting: Waiting) -> None:
         """A wait is logged once it has lasted, or at once if only the operator can end it."""

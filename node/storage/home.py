@@ -4,25 +4,24 @@ import fcntl
 import os
 import string
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from bqfl.ledger.codec import Name, decode, encode, sha256
+from bqfl.ledger.codec import BlobId, Data, Name, decode, encode
 from bqfl.ledger.errors import RuleError
 from bqfl.ledger.genesis import Genesis, check_genesis
 from bqfl.ledger.keys import Identity
 from bqfl.ledger.members import Role
-from bqfl.ledger.records import Approval, Transfer
+from bqfl.ledger.records import Approval, Seal, Transfer
 from bqfl.node.core.limits import PATIENCE_S
 from bqfl.node.errors import NodeError
 from bqfl.node.storage.files import make_folder, read_toml, sync, write_toml, write_whole
-from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.spec import Quantum, Spec
+from bqfl.node.storage.task_files import TaskFiles
 
 _LOCK_WAIT_S = 0.5  # `get_pid` takes the lock for an instant
 
@@ -37,6 +36,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     advertise: str = ""
     key_file: str = "secret.key"
     patience_seconds: Annotated[float, Meta(gt=0, le=1e6)] = PATIENCE_S
+    keep_blocks: Annotated[int, Meta(ge=1)] | UnsetType = UNSET  # unset keeps them all
     attack: str = ""  # KIND[@ROUND], to study the defences
     http: str = "127.0.0.1:8400"  # where an observer serves
     http_hosts: tuple[str, ...] = ("127.0.0.1", "localhost", "[::1]")  # names it answers to
@@ -48,9 +48,14 @@ class _KeyFile(Struct, forbid_unknown_fields=True):
     secret: Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
+class _Changes(Data, frozen=True):
+    format: Literal[1]
+    seals: tuple[Seal, ...]
+
+
 @dataclass(frozen=True)
-class Home:
-    path: Path
+class Home(TaskFiles):
+    """The first task's files lie at its top, and each later task has a folder under `tasks`."""
 
     @property
     def settings_path(self) -> Path:
@@ -65,20 +70,9 @@ class Home:
         return self.path / "chain.sqlite"
 
     @property
-    def shard_path(self) -> Path:
-        return self.path / "shard.npz"
-
-    @property
-    def reference_path(self) -> Path:
-        return self.path / "reference.npz"
-
-    @property
-    def test_path(self) -> Path:
-        return self.path / "test.npz"
-
-    @property
-    def circuit_path(self) -> Path:
-        return self.path / "circuit.py"
+    def changes_path(self) -> Path:
+        """Shows who the members are now. It lies outside the store, which may be rebuilt."""
+        return self.path / "changes.msgpack"
 
     @property
     def transfer_path(self) -> Path:
@@ -137,20 +131,36 @@ class Home:
         sync(self.path)
         write_whole(self.genesis_path, encode(genesis))
 
-    def read_reference(self, genesis: Genesis) -> Samples:
-        reference = Samples.load(self.reference_path)
-        if reference.digest() != genesis.task.reference_hash:
-            raise NodeError(f"{self.reference_path} is not the one in genesis; copy it from a peer")
-        return reference
+    def get_task_files(self, number: int, plan: BlobId | None) -> TaskFiles:
+        """The name has the plan's hash, since several may be proposed as the same number."""
+        return (
+            TaskFiles(self.path / "tasks" / f"{number}-{plan.digest.hex()[:16]}") if plan else self
+        )
+
+    def read_plan(self, plan: BlobId) -> bytes:
+        """Of a task that the operator has approved. Empty if it is not here."""
+        folders = (self.path / "tasks").glob(f"*-{plan.digest.hex()[:16]}")
+        paths = (TaskFiles(folder).plan_path for folder in folders)
+        return next((path.read_bytes() for path in paths if path.exists()), b"")
+
+    def read_changes(self) -> tuple[Seal, ...]:
+        """Unchecked. `MemberHistory` checks them."""
+        if not self.changes_path.exists():
+            return ()
+        try:
+            changes: tuple[Seal, ...] = decode(self.changes_path.read_bytes(), _Changes).seals
+        except RuleError as error:
+            raise NodeError(f"cannot use {self.changes_path} ({error}); delete it") from error
+        return changes
+
+    def write_changes(self, changes: Sequence[Seal]) -> None:
+        write_whole(self.changes_path, encode(_Changes(1, tuple(changes))))
 
     def read_approval(self) -> Approval | None:
         return read_toml(self.approval_path, Approval) if self.approval_path.exists() else None
 
     def read_transfer(self) -> Transfer | None:
         return read_toml(self.transfer_path, Transfer) if self.transfer_path.exists() else None
-
-    def read_circuit(self, spec: Spec) -> bytes | None:
-        return read_circuit(self.circuit_path, spec)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -177,16 +187,6 @@ class Home:
             return (
                 None if _try_lock(file.fileno(), fcntl.LOCK_SH) else int(file.read() or 0) or None
             )
-
-
-def read_circuit(path: Path, spec: Spec) -> bytes | None:
-    """The code of the task's own circuit, if it has one."""
-    if not isinstance(spec.network, Quantum) or not spec.network.source:
-        return None
-    code = path.read_bytes()
-    if sha256(code) != spec.network.source.sha256:
-        raise NodeError(f"{path} is not the circuit whose hash is in genesis; get the agreed file")
-    return code
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

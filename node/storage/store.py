@@ -3,40 +3,45 @@
 The write-ahead log lets other programs read while the node writes. But people copy `chain.sqlite`
 without its log, or delete the log, so each block is moved into the main file as it is written.
 Votes are not, as that costs far more syncs, and peers can tell a node that it has lost them.
+
+A store holds every block from `first_height` to its head. Earlier ones may be missing, after a
+snapshot or with `keep_blocks`. Saved *states* then let `verify` replay the blocks that are there.
 """
 
+import itertools
 import logging
 import os
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from bqfl.ledger.codec import Hash, decode, encode
+from bqfl.ledger.codec import BlobId, Hash, decode, encode
 from bqfl.ledger.errors import EncodingError
 from bqfl.ledger.genesis import Genesis
-from bqfl.ledger.records import Block, Commit, Signed
-from bqfl.ledger.state import Chain, State
-from bqfl.node.core.events import Saved, SigningHistory, WorkerState, Writes
+from bqfl.ledger.records import Block, Commit, Header, Seal, Signed
+from bqfl.ledger.signing import read
+from bqfl.ledger.state import Chain, MissingPlan, State
+from bqfl.node.core.events import Backfilled, Saved, SigningHistory, WorkerState, Writes
 from bqfl.node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from bqfl.node.core.records import Gossiped
 from bqfl.node.errors import NodeError
-from bqfl.node.process.stopwatch import Timing
 from bqfl.node.storage.files import sync
+from bqfl.node.storage.timing import Timing
 
 log = logging.getLogger(__name__)
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 
 _READER_WAIT_MS = 1000  # ours hold the store for one query at a time
 
 # Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA page_size = 4096;
-PRAGMA user_version = {STORE_FORMAT};
+PRAGMA user_version = 1;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE journal (record BLOB NOT NULL);
 CREATE TABLE blocks (
@@ -48,15 +53,28 @@ CREATE TABLE blocks (
     updates BLOB NOT NULL
 );
 """
+_ADDED_IN_FORMAT_2 = (
+    "CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL)",
+    "CREATE TABLE states (height INTEGER PRIMARY KEY, state BLOB NOT NULL)",
+)
+_SAVED_STATES = 4  # among the blocks that are kept
 
 
 class DamagedStore(NodeError):
     pass
 
 
+class BlockNotKept(NodeError):
+    """No fault: it was pruned, or skipped by a snapshot."""
+
+
 class Store:
-    def __init__(self, path: Path, is_writer: bool = False) -> None:
+    """One node's chain, and all else that it must not forget. A writer migrates an older format."""
+
+    def __init__(self, path: Path, is_writer: bool = False, keep_blocks: int | None = None) -> None:
+        self.keep_blocks = keep_blocks
         self._path = path
+        self._span: tuple[int, int] | None = None  # first height and head, if we are the writer
         if not path.exists():
             raise self._damaged("it is missing")
         with self._explaining():
@@ -70,7 +88,11 @@ class Store:
         self._is_held_up = False
         if is_writer:
             self._query("PRAGMA journal_mode = WAL")  # which a copy by VACUUM INTO has lost
+            if version == 1:
+                self._migrate()
             self.checkpoint()
+            if self._query("SELECT 1 FROM facts WHERE name = 'state'"):
+                self._span = self.first_height, self.height
 
     @classmethod
     def create(cls, path: Path, genesis: Genesis, silent_through: int | None = 0) -> None:
@@ -97,10 +119,14 @@ class Store:
         state = self.get_state()
         rows = self._query("SELECT record FROM journal ORDER BY rowid")
         journal = tuple(self._unpack(record, Signed, "its journal") for (record,) in rows)
-        has_history = self._query("SELECT 1 FROM facts WHERE name = 'signing history'")
-        history = self._get("signing history", SigningHistory) if has_history else None
         return Saved(
-            state, journal, self._get("memory", WorkerState), self.get_silent_through(), history
+            state,
+            journal,
+            self._get("memory", WorkerState),
+            self.get_silent_through(),
+            self._find("signing history", SigningHistory),
+            self.get_changes(),
+            self._find("backfill", State),
         )
 
     def check(self, saved: Saved) -> None:
@@ -108,23 +134,32 @@ class Store:
         state = saved.state
         if any(decode(s.body, Gossiped).height != state.height + 1 for s in saved.journal):
             raise self._damaged("its -wal file belongs to another copy of it")
-        if state.height and self.get_commit(state.height).block.header.digest() != state.head:
+        if state.height >= self.first_height:
+            self.get_commit(state.height)
+        if state.height and self.get_header(state.height).digest() != state.head:
             raise self._damaged(f"block {state.height} is not its head")
 
     def write(self, writes: Writes, timings: Sequence[Timing] = ()) -> None:
         with self._explaining(), self._database as database:
+            first_height = self.first_height
+            if writes.snapshot:
+                seal, state = writes.snapshot
+                self._put("snapshot seal", seal)
+                self._save_state(state)
+                first_height = state.height + 1
+            if writes.backfilled:
+                first_height = self._backfill(writes.backfilled, first_height)
             if writes.state:
-                first = writes.state.height - len(writes.commits) + 1
-                for height, commit in enumerate(writes.commits, first):
-                    block = commit.block
-                    timing = timings[height - first] if timings else Timing(time.time())
-                    parts = timing, block.header, commit.precommits, block.parameters, block.updates
-                    database.execute(
-                        "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
-                        (height, *map(_pack, parts)),
-                    )
+                self._add_blocks(writes.commits, writes.state.height, timings)
                 self._put("state", writes.state)
                 database.execute("DELETE FROM journal")
+                first_height = self._prune(writes.state, first_height)
+            if first_height != self.first_height:
+                self._put("first height", first_height)
+            blobs = ((blob.digest, _pack(content)) for blob, content in writes.blobs.items())
+            database.executemany("REPLACE INTO blobs VALUES (?, ?)", blobs)
+            if writes.changes is not None:
+                self._put("changes", writes.changes)
             records = ((_pack(record),) for record in writes.journal)
             database.executemany("INSERT INTO journal VALUES (?)", records)
             if writes.memory:
@@ -133,7 +168,8 @@ class Store:
                 self._put("silent through", writes.silent_through)
             if writes.history:
                 self._put("signing history", writes.history)
-        if writes.state:
+        self._span = first_height, writes.state.height if writes.state else self.height
+        if writes.state or writes.backfilled:
             self.checkpoint()
 
     def checkpoint(self) -> None:
@@ -152,6 +188,52 @@ class Store:
         with self._explaining(), self._database:
             self._put("silent through", 0)
 
+    @property
+    def height(self) -> int:
+        return self._span[1] if self._span else self.get_state().height
+
+    @property
+    def first_height(self) -> int:
+        return self._span[0] if self._span else self._find("first height", int) or 1
+
+    def get_heights(self) -> list[int]:
+        """Of every whole block, which may include some from before a gap."""
+        return [height for (height,) in self._query("SELECT height FROM blocks ORDER BY height")]
+
+    def has_block(self, height: int) -> bool:
+        return bool(self._query("SELECT 1 FROM blocks WHERE height = ?", height))
+
+    def get_seal(self, height: int) -> Seal | None:
+        with suppress(BlockNotKept):
+            if 0 < height <= self.height:
+                return Seal(self.get_header(height), self.get_precommits(height))
+        return None
+
+    def get_changes(self) -> tuple[Seal, ...]:
+        """The seal of each block that holds approvals. These are never pruned."""
+        changes: tuple[Seal, ...] | None = self._find("changes", tuple[Seal, ...])
+        return self._scan_for_changes() if changes is None else changes
+
+    def get_blob(self, blob: BlobId) -> bytes | None:
+        rows = self._query_format_2("SELECT content FROM blobs WHERE digest = ?", blob.digest)
+        content: bytes | None = self._unpack(rows[0][0], bytes, "a plan or model") if rows else None
+        return content
+
+    def has_blob(self, blob: BlobId) -> bool:
+        return bool(self._query_format_2("SELECT 1 FROM blobs WHERE digest = ?", blob.digest))
+
+    def get_saved_state(self, height: int) -> State | None:
+        """The state after that block, if it is one of the few that are saved."""
+        rows = self._query_format_2("SELECT state FROM states WHERE height = ?", height)
+        state: State | None = self._unpack(rows[0][0], State, "a saved state") if rows else None
+        return state
+
+    def get_chain(self, genesis: Genesis) -> Chain:
+        try:
+            return Chain.load(genesis, self.get_state(), self.get_blob)
+        except MissingPlan as error:
+            raise self._damaged("it lacks the plan of its task") from error
+
     def get_silent_through(self) -> int | None:
         height: int | None = self._get("silent through", int | None)
         return height
@@ -169,6 +251,8 @@ class Store:
         return state
 
     def get_header(self, height: int) -> Signed:
+        if seal := self._get_loose_seal(height):
+            return seal.header
         header: Signed = self._get_part(height, "header", Signed)
         return header
 
@@ -177,6 +261,8 @@ class Store:
         return parameters
 
     def get_precommits(self, height: int) -> tuple[Signed, ...]:
+        if seal := self._get_loose_seal(height):
+            return seal.precommits
         precommits: tuple[Signed, ...] = self._get_part(height, "precommits", tuple[Signed, ...])
         return precommits
 
@@ -189,16 +275,77 @@ class Store:
         timing: Timing = self._get_part(height, "timing", Timing)
         return timing
 
-    def get_batch(self, after: int, head: int) -> tuple[Commit, ...]:
-        """The blocks that follow `after`, as many as fit in a message."""
+    def get_batch(self, after: int) -> tuple[Commit, ...]:
+        """The blocks that follow `after`, as many as fit in a message.
+
+        It ends with any change, since the next task's blocks may be too large for the asker.
+        """
         commits: list[Commit] = []
-        size = 0
-        for height in range(after + 1, min(after + BATCH_BLOCKS_MAX, head) + 1):
-            commits.append(self.get_commit(height))
-            size += len(encode(commits[-1]))
-            if size >= BATCH_BYTES:
+        size, last = 0, min(after + BATCH_BLOCKS_MAX, self.height)
+        for height in range(after + 1, last + 1) if after + 1 >= self.first_height else ():
+            commits.append(commit := self.get_commit(height))
+            size += len(encode(commit))
+            if size >= BATCH_BYTES or read(commit.block.header, Header).approvals:
                 break
         return tuple(commits)
+
+    def _add_blocks(self, commits: Sequence[Commit], last: int, timings: Sequence[Timing]) -> None:
+        for index, commit in enumerate(commits):
+            block, timing = commit.block, timings[index] if timings else Timing(time.time())
+            parts = timing, block.header, commit.precommits, block.parameters, block.updates
+            self._database.execute(
+                "INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
+                (last - len(commits) + 1 + index, *map(_pack, parts)),
+            )
+
+    def _backfill(self, backfilled: Backfilled, first_height: int) -> int:
+        """Returns the new first height."""
+        self._add_blocks(backfilled.commits, backfilled.state.height, ())
+        if backfilled.state.height + 1 < first_height:
+            self._put("backfill", backfilled.state)
+            return first_height
+        self._database.execute("DELETE FROM facts WHERE name = 'backfill'")
+        heights = set(self.get_heights())
+        return next(h for h in range(first_height, 0, -1) if h - 1 not in heights)
+
+    def _prune(self, state: State, first_height: int) -> int:
+        """Returns the new first height. Under version 1 of the rules there are no snapshots, so a
+        node that lost its store would need every block."""
+        if self.keep_blocks is None or state.rules == 1:
+            return first_height
+        ((saved_at,),) = self._query("SELECT coalesce(max(height), 0) FROM states")
+        if state.height - saved_at >= self.keep_blocks / _SAVED_STATES:
+            self._save_state(state)
+        last_dropped = state.height - self.keep_blocks
+        self._database.execute("DELETE FROM blocks WHERE height <= ?", (last_dropped,))
+        self._database.execute("DELETE FROM states WHERE height < ?", (last_dropped,))
+        self._database.execute("DELETE FROM facts WHERE name = 'backfill'")
+        return max(first_height, last_dropped + 1)
+
+    def _save_state(self, state: State) -> None:
+        self._database.execute("REPLACE INTO states VALUES (?, ?)", (state.height, _pack(state)))
+
+    def _get_loose_seal(self, height: int) -> Seal | None:
+        """Of a change or a snapshot whose block is not kept."""
+        if height >= self.first_height or self.has_block(height):
+            return None
+        seals = filter(None, [self._find("snapshot seal", Seal), *self.get_changes()])
+        return next((seal for seal in seals if read(seal.header, Header).height == height), None)
+
+    def _scan_for_changes(self) -> tuple[Seal, ...]:
+        """For format 1, which kept no list of them."""
+        state: State | None = self._find("state", State)
+        heights = range(1, state.height + 1) if state else ()
+        changed = (h for h in heights if read(self.get_header(h), Header).approvals)
+        seals = (Seal(self.get_header(h), self.get_precommits(h)) for h in changed)
+        return tuple(itertools.islice(seals, state.epoch if state else 0))
+
+    def _migrate(self) -> None:
+        with self._explaining(), self._database as database:
+            self._put("changes", self._scan_for_changes())  # which begins the transaction
+            for statement in _ADDED_IN_FORMAT_2:
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {STORE_FORMAT}")
 
     def _put(self, name: str, value: object) -> None:
         self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, _pack(value)))
@@ -207,8 +354,18 @@ class Store:
         rows = self._query("SELECT value FROM facts WHERE name = ?", name)
         return self._unpack(rows[0][0] if rows else None, expected, f"its {name}")
 
+    def _find(self, name: str, expected: Any) -> Any:
+        """For a fact that a store need not have."""
+        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
+        return self._unpack(rows[0][0], expected, f"its {name}") if rows else None
+
     def _get_part(self, height: int, column: str, expected: Any) -> Any:
         rows = self._query(f"SELECT {column} FROM blocks WHERE height = ?", height)
+        if not rows and 0 < height < (first := self.first_height):
+            raise BlockNotKept(
+                f"{self._path.parent} does not keep block {height}, only those from {first} on; "
+                "use a member's home that keeps them all"
+            )
         if not rows:
             raise self._damaged(f"block {height} is missing")
         return self._unpack(rows[0][0], expected, f"block {height}")
@@ -216,6 +373,10 @@ class Store:
     def _query(self, sql: str, *arguments: object) -> list[Any]:
         with self._explaining():
             return self._database.execute(sql, arguments).fetchall()
+
+    def _query_format_2(self, sql: str, *arguments: object) -> list[Any]:
+        """A reader may meet format 1, and its node may migrate it at any time."""
+        return self._query(sql, *arguments) if self._query("PRAGMA user_version") != [(1,)] else []
 
     def _unpack(self, blob: object, expected: Any, what: str) -> Any:
         if not isinstance(blob, bytes) or _get_checksum(content := blob[:-4]) != blob[-4:]:

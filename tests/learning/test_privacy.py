@@ -81,7 +81,7 @@ def test_noise_repeats_only_when_the_whole_update_does():
     job = TrainJob(Attempt(0, 0), genesis.parameters, (), b"")
 
     def get_noise(genesis=genesis, name="a", shard=shard, job=job):
-        learner = QnnLearner(genesis, name, task_setup.classifier, shard)
+        learner = QnnLearner(genesis.plan, name, task_setup.classifier, shard)
         encoded = task_setup.classifier.encode_samples(shard)
         _, exact = task_setup.classifier.model.loss_and_gradient(
             unpack_vector(job.parameters), *encoded

@@ -12,7 +12,6 @@ import pytest
 from bqfl.launcher.audit import audit
 from bqfl.ledger.state import Chain
 from bqfl.node.core.events import Writes
-from bqfl.node.core.limits import Limits
 from bqfl.node.core.machine import Core
 from bqfl.node.core.wire import Gossip
 from bqfl.node.errors import NodeError
@@ -216,6 +215,6 @@ def test_nothing_signed_is_sent_before_the_store_has_it(toys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
     with ExitStack() as resources:
-        runtime = Runtime(home, genesis, Limits(genesis), resources, Watched)
+        runtime = Runtime(home, genesis, resources, Watched)
         runtime.run(lambda: ToyLearner("worker-0"))
     assert checked

@@ -153,7 +153,10 @@ def test_one_member_cannot_hoard_connections(intruder):
 
 def test_the_queue_to_a_peer_that_does_not_read_is_capped(intruder):
     settings = intruder.cluster.homes["worker-2"].read_settings()
-    bind, limit = Address.parse(settings.bind), Limits(intruder.genesis).message_bytes_max
+    bind, limit = (
+        Address.parse(settings.bind),
+        Limits(Chain.start(intruder.genesis)).message_bytes_max,
+    )
     with Transport(get_identity("worker-2"), bind, intruder.genesis.hash, limit) as transport:
         transport.set_peers({TARGET: get_identity(TARGET).link_key}, {TARGET: intruder.address})
         link = transport.links[TARGET]

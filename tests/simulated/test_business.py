@@ -5,8 +5,7 @@ import random
 from bqfl.ledger.records import Transfer
 from bqfl.node.attacks.liars import Censor, Equivocator
 from bqfl.node.core.events import OperatorRequests
-from bqfl.node.core.limits import Limits
-from bqfl.node.core.waiting import BUDGETS_SPENT, explain_wait
+from bqfl.node.core.waiting import BUDGETS_SPENT
 from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
 from bqfl.node.sim.world import World
 from tests.support.stories import advance, get_headers, running
@@ -53,16 +52,16 @@ def test_a_transfer_happens_once_even_after_the_last_round_and_a_restart():
 
 def test_training_stops_when_the_budget_is_spent_and_a_restart_does_not_refill_it():
     genesis = make_genesis(workers=3, miners=1)
-    world = World(genesis, limits=Limits(genesis, releases_max=6))
+    world = World(genesis)
     for member in genesis.members:
-        world.add(member.name, get_identity(member.name), ToyLearner(member.name))
+        world.add(member.name, get_identity(member.name), ToyLearner(member.name, releases_max=6))
     world.start()
     advance(world, 3)
     world.kill()
     world.start()
     world.run_for(60)
     assert world.chain.state.round == 6
-    assert explain_wait(world.processes["miner-0"].core).reason == BUDGETS_SPENT
+    assert world.processes["miner-0"].core.explain_wait().reason == BUDGETS_SPENT
     world.wipe("worker-0")
     world.start()
     world.run_for(10)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from bqfl.ledger.codec import encode, pack_vector, unpack_vector
 from bqfl.ledger.records import Evidence, UpdateScore
+from bqfl.ledger.state import Chain
 from bqfl.node.core.events import OperatorRequests, Received
 from bqfl.node.core.jobs import Trained
 from bqfl.node.core.limits import Limits
-from bqfl.node.core.waiting import explain_wait
 from bqfl.node.core.wire import Gossip, Status
 from bqfl.node.sim.toy import ToyLearner, make_genesis
 from bqfl.node.sim.world import World, get_kind
@@ -89,7 +89,7 @@ def test_block_1_waits_for_every_member_unless_the_operator_says_otherwise():
     world.start(*WORKERS)
     world.run_for(300)
     assert world.chain.state.height == 0
-    assert explain_wait(world.processes["worker-0"].core).names == ("miner-0", "miner-1")
+    assert world.processes["worker-0"].core.explain_wait().names == ("miner-0", "miner-1")
     world.order("worker-0", OperatorRequests(wait_for_all=False))
     advance(world, 1)
 
@@ -154,7 +154,10 @@ def test_proposals_stay_small_and_timers_grow_with_the_model():
     )
     advance(world, 1)
     assert 0 < max(sizes) < 6000
-    small, large = Limits(make_genesis()), Limits(make_genesis(size=1_000_000))
+    small, large = (
+        Limits(Chain.start(make_genesis())),
+        Limits(Chain.start(make_genesis(size=1_000_000))),
+    )
     assert small.get_propose_s(0) < small.get_propose_s(1) < large.get_propose_s(1)
 
 
@@ -220,7 +223,7 @@ def test_without_a_quorum_the_chain_pauses_says_why_and_resumes():
     world.kill(*WORKERS[:4])
     world.run_for(120)
     assert world.chain.state.height == 3
-    waiting = explain_wait(world.processes["miner-0"].core)
+    waiting = world.processes["miner-0"].core.explain_wait()
     assert (waiting.reason, waiting.names) == ("for a quorum of 6", tuple(WORKERS[:4]))
     world.start("worker-2")
     assert advance(world, 3) < 3

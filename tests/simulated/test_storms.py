@@ -5,12 +5,13 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from bqfl.ledger import state
+from bqfl.ledger import proofs, state
 from bqfl.ledger.consensus import Consensus
 from bqfl.node.attacks.liars import LIARS, Flooder
-from bqfl.node.core import forks
 from bqfl.node.core.agreement import Agreement
+from bqfl.node.core.backfill import Backfill
 from bqfl.node.core.context import Context
+from bqfl.node.core.forks import ForkFinder
 from bqfl.node.core.history import History
 from bqfl.node.core.lost_store import LostStoreGuard
 from bqfl.node.core.records import RecordPool
@@ -104,7 +105,16 @@ def never_notice_a_restore(patch):
 
 
 def believe_any_seal(patch):
-    patch.setattr(forks, "check_quorum", lambda *_: None)
+    patch.setattr(proofs, "check_quorum", lambda *_: None)
+
+
+def believe_any_snapshot(patch):
+    believe_any_seal(patch)
+    patch.setattr(ForkFinder, "on_seal", lambda *_: None)
+
+
+def never_backfill(patch):
+    patch.setattr(Backfill, "advance", lambda *_: None)
 
 
 SABOTAGES = [
@@ -116,6 +126,8 @@ SABOTAGES = [
     (take_the_rebuilt_for_witnesses, "signs blind"),
     (never_notice_a_restore, "signs blind"),
     (believe_any_seal, "false alarm"),
+    (believe_any_snapshot, "false snapshot"),
+    (never_backfill, "stall"),
 ]
 
 

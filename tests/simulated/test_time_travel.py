@@ -4,8 +4,7 @@ import pytest
 
 from bqfl.ledger.records import Approval
 from bqfl.node.core.events import OperatorRequests
-from bqfl.node.core.limits import Limits
-from bqfl.node.core.waiting import TOO_MANY_MUTED, explain_wait
+from bqfl.node.core.waiting import TOO_MANY_MUTED
 from bqfl.node.core.wire import Gossip
 from bqfl.node.sim.checker import Checker
 from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
@@ -95,9 +94,9 @@ def test_crashes_and_lost_links_mute_nobody():
 
 def test_a_backup_does_not_refill_a_privacy_budget():
     genesis = make_genesis(workers=3, miners=2)
-    world = World(genesis, limits=Limits(genesis, releases_max=100))
+    world = World(genesis)
     for member in genesis.members:
-        world.add(member.name, get_identity(member.name), ToyLearner(member.name))
+        world.add(member.name, get_identity(member.name), ToyLearner(member.name, releases_max=100))
     world.start()
     advance(world, 2)
     backup = world.processes["worker-0"].take_image()
@@ -134,7 +133,7 @@ def test_when_too_many_have_forgotten_all_say_so():
     world.start()
     world.run_for(120)
     assert world.chain.state.height == 3
-    waits = {explain_wait(process.core) for process in world.processes.values()}
+    waits = {process.core.explain_wait() for process in world.processes.values()}
     assert [(wait.reason, wait.names) for wait in waits] == [(TOO_MANY_MUTED, tuple(WORKERS[:4]))]
 
 
@@ -163,7 +162,7 @@ def test_both_sides_of_a_fork_name_its_height(changes_members, blocks_after):
     world.run_for(10)
 
     assert world.processes[witness].core.peers.forks == dict.fromkeys(restored, agreed + 1)
-    assert f"forked at height {agreed + 1}" in explain_wait(world.processes[witness].core).reason
+    assert f"forked at height {agreed + 1}" in world.processes[witness].core.explain_wait().reason
     for name in restored:
         assert world.processes[name].core.peers.forks == {witness: agreed + 1}
         assert len(get_warnings(world, name, f"forked at height {agreed + 1}")) == 1

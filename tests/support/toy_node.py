@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import bqfl  # noqa: F401  (limits NumPy to one thread)
-from bqfl.node.core.limits import Limits
 from bqfl.node.errors import NodeError
 from bqfl.node.process.main import start_logging
 from bqfl.node.process.runtime import Runtime
@@ -29,9 +28,9 @@ def main(home):
     genesis = home.read_genesis()
     start_logging(home, to_terminal=False)
     with ExitStack() as resources:
-        runtime = Runtime(home, genesis, Limits(genesis), resources)
+        runtime = Runtime(home, genesis, resources)
         runtime.follow_supervisor()
-        runtime.run(lambda: Learner(home.read_settings().name))
+        runtime.run(lambda chain: Learner(home.read_settings().name))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,57 @@
+"""Whom to ask next for something that any member can give."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from bqfl.ledger.codec import Name
+from bqfl.node.core.context import Context
+from bqfl.node.core.wire import Message
+
+
+class Rotation:
+    """Asks one peer at a time, in turn, and last of all those that failed to deliver."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._asking: Name | None = None
+        self._owing: set[Name] = set()
+        self._asked_at: dict[Name, float] = defaultdict(lambda: -math.inf)
+        self._failed_at: dict[Name, float] = defaultdict(lambda: -math.inf)
+
+    def is_waiting(self) -> bool:
+        context = self._context
+        if self._asking and context.has_reached(
+            self._asked_at[self._asking] + context.limits.pull_timeout_s
+        ):
+            self._failed_at[self._asking], self._asking = context.now, None
+        return self._asking is not None
+
+    def ask(
+        self,
+        peers: Iterable[Name],
+        request: Message,
+        is_last_resort: Callable[[Name], bool] = lambda peer: False,
+    ) -> Name:
+        def rank(peer: Name) -> tuple[float, bool, float]:
+            return self._failed_at[peer], is_last_resort(peer), self._asked_at[peer]
+
+        self._asking = peer = min(peers, key=rank)
+        self._asked_at[peer] = self._context.now
+        self._owing.add(peer)
+        self._context.send([peer], request)
+        self.is_waiting()  # sets the alarm
+        return peer
+
+    def accepts(self, peer: Name) -> bool:
+        """One reply for each request, however late."""
+        is_owed = peer in self._owing
+        self._owing.discard(peer)
+        return is_owed
+
+    def on_reply(self, peer: Name, was_sound: bool) -> None:
+        """After a bad reply the timer runs out first, so that a lone liar cannot make us spin."""
+        if not was_sound:
+            self._failed_at[peer] = self._context.now
+        elif peer == self._asking:
+            self._asking = None
