@@ -53,7 +53,7 @@ def decode(content: bytes, expected: Any) -> Any:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise EncodingError(f"malformed data: {error}") from error
     # Decoders accept repeated keys and overlong integers, which would give one value two hashes.
-    if msgspec.msgpack.encode(value) != content:
+    if encode(value) != content:
         raise EncodingError("malformed data: not the canonical encoding")
     return value
 
