@@ -12,6 +12,7 @@ import click
 
 from bqfl.launcher.commands import (
     chain,
+    evaluate,
     init,
     member,
     model,
@@ -47,7 +48,7 @@ def bqfl() -> None:
 for command in (
     *(run.run, init.init, node.node, node.rebuild, node.unmute),
     *(status.status, verify.verify, chain.chain),
-    *(model.predict, model.export, model.evaluate),
+    *(model.predict, model.export, evaluate.evaluate),
     *(research.report, research.experiment),
     *(parties.card, parties.genesis, parties.invite, parties.join, member.member, member.transfer),
 ):
