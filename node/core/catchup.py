@@ -95,19 +95,16 @@ class CatchUp:
         if self._rotation.is_waiting() or self._lacks_plan() or not leads:
             return
         self._behind_since = min(self._behind_since, context.now)
-        # A block or two behind is normal: the votes are probably about to arrive.
-        is_near = max(leads.values()) <= LAG_BLOCKS_MAX
-        if (
-            is_near
-            and context.is_member
-            and not context.has_reached(self._behind_since + context.limits.relay_after_s)
-        ):
+        holders = [peer for peer in leads if self._peers.has_block(peer, height + 1)]
+        wait_s = 0.0
+        if height and not holders:  # one that has yet to connect may spare us the gap
+            wait_s = context.limits.pull_timeout_s
+        elif max(leads.values()) <= LAG_BLOCKS_MAX and context.is_member:
+            wait_s = context.limits.relay_after_s  # the votes are probably about to arrive
+        if not context.has_reached(self._behind_since + wait_s):
             return
-        peer = self._rotation.ask(
-            leads,
-            GetBlocks(height, context.member_history.epoch),
-            is_last_resort=lambda peer: not self._peers.has_block(peer, height + 1),
-        )
+        request = GetBlocks(height, context.member_history.epoch)
+        peer = self._rotation.ask(leads, request, preferred=holders)
         self._asked_after[peer] = height
 
     def _lacks_plan(self) -> bool:

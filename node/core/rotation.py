@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
 
 from bqfl.ledger.codec import Name
 from bqfl.node.core.context import Context
@@ -27,14 +27,9 @@ class Rotation:
             self._failed_at[self._asking], self._asking = context.now, None
         return self._asking is not None
 
-    def ask(
-        self,
-        peers: Iterable[Name],
-        request: Message,
-        is_last_resort: Callable[[Name], bool] = lambda peer: False,
-    ) -> Name:
+    def ask(self, peers: Iterable[Name], request: Message, preferred: Container[Name] = ()) -> Name:
         def rank(peer: Name) -> tuple[float, bool, float]:
-            return self._failed_at[peer], is_last_resort(peer), self._asked_at[peer]
+            return self._failed_at[peer], peer not in preferred, self._asked_at[peer]
 
         self._asking = peer = min(peers, key=rank)
         self._asked_at[peer] = self._context.now

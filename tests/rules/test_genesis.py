@@ -43,7 +43,7 @@ def test_quorums_share_an_honest_member_and_need_no_liar(count):
         (with_first_member(name="miner-1"), "two members are called miner-1"),
         (with_first_member(stake=599), "stake of 600"),
         (replace(GENESIS, byzantine=3), "at least 10 members"),
-        (replace(GENESIS, format=2), "upgrade"),
+        (replace(GENESIS, format=3), "upgrade"),
         (replace(GENESIS, parameters=bytes(7)), "whole float32"),
         (replace(GENESIS, parameters=struct.pack("<2f", 0, float("inf"))), "not finite"),
         (replace(GENESIS, members=GENESIS.members[::-1]), "name order"),

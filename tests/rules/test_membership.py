@@ -31,7 +31,7 @@ def test_the_quorum_follows_from_the_next_height():
 def test_approvals_cannot_be_replayed():
     approvals = approve(CHAIN, Approval(0, None, "worker-6"), 6)
     after = blocks.execute(CHAIN, transactions=Transactions(approvals)).chain
-    with pytest.raises(RuleError, match="another set of members"):
+    with pytest.raises(RuleError, match="out of date"):
         blocks.execute(after, transactions=Transactions(approvals))
 
 

@@ -8,7 +8,7 @@ from bqfl.ledger.records import Approval, Evidence, Header, Proposal, Update, Vo
 from bqfl.ledger.signing import Signer, read
 from bqfl.ledger.state import Chain
 from bqfl.node.core.events import LinkChanged, Received, Saved
-from bqfl.node.core.limits import START_WAIT_S, Limits
+from bqfl.node.core.limits import PATIENCE_S, START_WAIT_S
 from bqfl.node.core.machine import Core
 from bqfl.node.core.wire import (
     Backlog,
@@ -36,8 +36,9 @@ def sign(name, record):
 
 def boot(answering=OTHERS, silent_through=0):
     disk = Disk(Saved(CHAIN.state, silent_through=silent_through))
-    core = Core(GENESIS, SIGNERS[ME], disk.saved, disk, Limits(GENESIS), 0)
+    core = Core(GENESIS, SIGNERS[ME], disk.saved, disk, PATIENCE_S, 0)
     core.step(0, [LinkChanged(name, True) for name in OTHERS])
+    core.step(0, [Received(name, Status(0, False, False)) for name in OTHERS])
     core.step(0, [Received(name, Recalled(0, (), None)) for name in answering])
     return core
 
@@ -150,7 +151,7 @@ def test_an_old_record_cannot_mute_a_node_again_for_heights_that_it_sat_out():
 
 def test_no_record_goes_to_a_peer_that_has_not_answered():
     core, record = boot(OTHERS[:2]), Gossip(sign(ME, Vote(1, 0, "prevote", None)))
-    assert core.store_guard.get_receivers(OTHERS, record) == OTHERS[:2]
+    assert core._select(OTHERS, record) == OTHERS[:2]
 
 
 def test_a_bad_block_gets_a_prevote_for_none_at_once():
@@ -182,7 +183,7 @@ def test_the_witness_lets_go_of_old_heights():
 def test_a_link_that_comes_up_again_needs_new_answers():
     core, record = boot(), Gossip(sign(ME, Vote(1, 0, "prevote", None)))
     core.step(1, [LinkChanged(MINER, True)])
-    assert core.store_guard.get_receivers([MINER], record) == ()
+    assert core._select((MINER,), record) == ()
 
 
 def test_another_record_at_the_height_where_we_last_signed_is_a_forgotten_one():

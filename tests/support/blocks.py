@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from bqfl.ledger.blocks import NO_TRANSACTIONS, Contents, mine
+from bqfl.ledger.blocks import NO_TRANSACTIONS, Contents, Transactions, mine
 from bqfl.ledger.codec import pack_vector
 from bqfl.ledger.records import Commit, Update, UpdateScore, Verdict, Vote
 from bqfl.ledger.signing import Signer
@@ -60,3 +60,9 @@ def certify(chain, block):
     vote = Vote(chain.next_height, 0, "precommit", block.header.digest())
     voters = list(chain.members)[: chain.quorum]
     return Commit(block, tuple(signer(chain, name).sign(vote).signed for name in voters))
+
+
+def approve(chain, change, plan=None):
+    """What a block needs in order to make that change."""
+    voters = list(chain.members)[: chain.quorum]
+    return Transactions([signer(chain, name).sign(change) for name in voters], plan=plan)

@@ -1,10 +1,11 @@
 """Helpers for scripted stories in the simulator."""
 
-from bqfl.ledger.codec import decode
-from bqfl.ledger.records import Header, Vote
+from bqfl.ledger.codec import BlobId, decode
+from bqfl.ledger.records import Approval, Header, Vote
 from bqfl.ledger.signing import read
+from bqfl.node.core.events import OperatorRequests
 from bqfl.node.core.records import Gossiped
-from bqfl.node.sim.toy import make_genesis
+from bqfl.node.sim.toy import make_genesis, make_plan
 from bqfl.node.sim.world import World, get_kind
 
 
@@ -48,3 +49,23 @@ def get_stored_votes(world, name, step):
 
 def get_warnings(world, name, words):
     return [warning for warning in world.processes[name].warnings if words in warning]
+
+
+def approve(world, change, names=None, plan=b""):
+    for name in names or world.processes:
+        world.order(name, OperatorRequests(approval=change, plan=plan))
+
+
+def approve_task(world, names=None, **shape):
+    plan = make_plan(world.genesis, **shape)
+    approve(world, Approval(world.chain.state.epoch, task=BlobId.of(plan)), names, plan)
+
+
+def finish(world, task, limit_s=60):
+    """Runs until every live member has the last round of that task."""
+
+    def is_done(chain):
+        return chain.is_finished and chain.state.task_number == task
+
+    live = [process for process in world.processes.values() if process.core]
+    assert world.run_until(lambda: all(is_done(process.core.chain) for process in live), limit_s)
