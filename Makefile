@@ -5,10 +5,14 @@ BIN := .venv/bin
 
 install: .venv/installed
 
+# The editable install is an import hook, which type checkers cannot follow, and which loses to any
+# folder named bqfl beside a script. So a folder that holds only a link to bqfl goes on the path too.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "BQFL needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[test,lint]'
+	mkdir -p .venv/source && ln -sfn ../../bqfl .venv/source/bqfl
+	echo ../../../source > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/bqfl-source.pth"
 	touch $@
 
 run: install
