@@ -4,6 +4,7 @@ x-node: &node
   image: ${BQFL_IMAGE:-bqfl}
   command: [node, /cluster/node]
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   healthcheck:
     test: [CMD, bqfl, status, --check, /cluster/node]

@@ -20,6 +20,7 @@ from bqfl.launcher.commands import (
     parties,
     research,
     run,
+    service,
     status,
     verify,
 )
@@ -46,7 +47,7 @@ def bqfl() -> None:
 
 
 for command in (
-    *(run.run, init.init, node.node, node.rebuild, node.unmute),
+    *(run.run, init.init, node.node, service.service, node.rebuild, node.unmute),
     *(status.status, verify.verify, chain.chain),
     *(model.predict, model.export, evaluate.evaluate),
     *(research.report, research.experiment),

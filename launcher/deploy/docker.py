@@ -1,4 +1,4 @@
-"""Writes the files that run a cluster in Docker: Compose for one host, a Swarm stack for many."""
+"""Writes the files for Docker: Compose for a cluster or for one node, and a Swarm stack."""
 
 import json
 import shlex
@@ -7,8 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from bqfl.launcher.deploy.service import Service
+from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.hosts import HTTP
 from bqfl.launcher.setup.settings import TaskSettings, get_roles
+from bqfl.node.net.addresses import Address
 
 PORT = 7400
 FIRST_PUBLISHED_PORT = 17400
@@ -22,6 +25,7 @@ x-node: &node
   image: {_IMAGE}
   command: [node, {_HOME}]
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   healthcheck:
     test: [CMD, bqfl, status, --check, {_HOME}]
@@ -65,7 +69,7 @@ services:
     image: {_IMAGE}
     pull_policy: build
     build:
-      context: {json.dumps(_escape(source))}
+      context: {_quote(source)}
       args: [BASE_IMAGE]
     command: init /cluster --in-compose --workers {task.workers} --miners {task.miners}
     environment:
@@ -82,6 +86,44 @@ volumes:
 """
 
 
+def render_one_node(service: Service) -> str:
+    """A Compose file that runs a home where it lies, as its owner."""
+    if not service.has_key_inside:
+        raise UserError(
+            f"the container sees only {service.home}; keep the key there, "
+            "and make `key_file` in node.toml a path relative to it"
+        )
+    if all(address.is_wildcard for address in service.listeners):
+        network = "ports: " + json.dumps([_publish(address) for address in service.listeners])
+    else:
+        network = "network_mode: host  # node.toml names an address that only the host has"
+    return f"""\
+# Written by `bqfl service --compose`. See docs/deployment.md.
+name: {service.name}
+
+{_NODE}
+
+services:
+  node:
+    <<: *node
+    pull_policy: never
+    restart: unless-stopped
+    user: "{service.user}:{service.group}"
+    security_opt: ["no-new-privileges:true"]
+    logging: {{driver: local}}  # which rotates
+    {network}
+    volumes:
+      - type: bind
+        source: {_quote(str(service.home))}
+        target: {_HOME}
+        bind: {{create_host_path: false}}
+"""
+
+
+def _publish(address: Address) -> str:
+    return f"{address.port if address.host == '*' else address}:{address.port}"
+
+
 def render_stack(placement: Mapping[str, str]) -> str:
     """`placement` gives each node's Swarm host, by host name."""
     services = (
@@ -92,7 +134,7 @@ def render_stack(placement: Mapping[str, str]) -> str:
     secrets: [{{source: {name}-key, target: key, uid: "1000", mode: 0400}}]
     deploy:
       endpoint_mode: dnsrr
-      placement: {{constraints: [{json.dumps(f"node.hostname == {_escape(host)}")}]}}
+      placement: {{constraints: [{_quote(f"node.hostname == {host}")}]}}
 """
         for name, host in placement.items()
     )
@@ -134,6 +176,11 @@ seed() (
 
 {_indent(0, (f"seed {name} {shlex.quote(host)}" for name, host in placement.items()))}
 """
+
+
+def _quote(text: str) -> str:
+    """YAML reads JSON's strings, except for the pairs that stand for characters past U+FFFF."""
+    return json.dumps(_escape(text), ensure_ascii=False)
 
 
 def _escape(value: object) -> str:
