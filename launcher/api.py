@@ -15,7 +15,7 @@ from bqfl.ledger.codec import unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.explorer import describe_block, describe_genesis
 from bqfl.qnn.arrays import Array, Floats
-from bqfl.qnn.scores import Scores, Tally
+from bqfl.qnn.scores import Scores
 
 if TYPE_CHECKING:
     from bqfl.qnn.data.raw import Raw
@@ -80,19 +80,24 @@ class OpenChain:
         self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
     ) -> Scores:
         """Takes whatever `--data` does, or (samples, their class names)."""
-        from bqfl.launcher.labelled import fit_to_task, read_labelled
-        from bqfl.qnn.data.files import read_array
+        from bqfl.launcher.labelled import describe_overlap, read_held_out
 
-        if isinstance(data, str | Path):
-            raw = read_labelled(data, label, self.stored)
-        elif isinstance(data, tuple) and len(data) == 2 and label is None:
-            raw = read_array(*data)
-        else:
-            raise UserError("evaluate takes a path and perhaps a label, or (samples, labels)")
-        classifier = self.stored.classifier
-        samples = classifier.encode_samples(fit_to_task(raw, self.stored))
-        predictions = classifier.predict(self.parameters, samples.inputs)
-        return Tally(self.classes, samples.labels, predictions).scores
+        samples, classifier = read_held_out(data, label, self.stored), self.stored.classifier
+        if warning := describe_overlap(samples, self.stored):
+            warnings.warn(warning, stacklevel=2)
+        return classifier.score(self.parameters, classifier.encode_samples(samples))
+
+    def evaluate_alone(
+        self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
+    ) -> Scores:
+        """Trains the task again on this worker's shard alone, and scores that model instead."""
+        from bqfl.launcher.alone import Alone
+        from bqfl.launcher.labelled import describe_overlap, read_held_out
+
+        alone, samples = Alone(self.stored, self.height), read_held_out(data, label, self.stored)
+        if warning := describe_overlap(samples, self.stored):
+            warnings.warn(warning, stacklevel=2)
+        return alone.score(samples)
 
     def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
         from bqfl.qnn.data.files import read_array, read_file

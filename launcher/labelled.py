@@ -4,17 +4,42 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import get_spec
-from bqfl.qnn.data.files import read_file, read_test_part
+from bqfl.qnn.data.files import read_array, read_file, read_test_part
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
+
+Labelled = str | Path | tuple[ArrayLike, ArrayLike]
+
+
+def read_held_out(data: Labelled, label: str | None, stored: StoredChain) -> Samples:
+    """Samples to score a model on: whatever `--data` takes, or (samples, their class names)."""
+    if isinstance(data, str | Path):
+        return fit_to_task(read_labelled(data, label, stored), stored)
+    if isinstance(data, tuple) and len(data) == 2 and label is None:
+        return fit_to_task(read_array(*data), stored)
+    raise UserError("evaluate takes a path and perhaps a label, or (samples, labels)")
+
+
+def describe_overlap(samples: Samples, stored: StoredChain) -> str:
+    """A warning if the home trains on any of the samples, and otherwise nothing."""
+    if not stored.has_own_shard:
+        return ""
+    if not (count := samples.count_shared(stored.files.read_shard())):
+        return ""
+    return (
+        f"{count:,} of the {len(samples.labels):,} samples are also among those that "
+        f"{stored.home.read_settings().name} trains on, so the scores may be too high; "
+        "use samples that were held out"
+    )
 
 
 def fit_to_task(raw: Raw, stored: StoredChain) -> Samples:

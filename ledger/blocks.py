@@ -147,7 +147,7 @@ def _execute(
     _check_contents(chain, contents)
     require(miner == chain.get_proposer(round), f"the election did not choose {miner} to mine")
     rulings = judge(chain, contents.updates, contents.verdicts)
-    state = _train(chain, rulings)
+    state = apply_rulings(chain, rulings)
     earned = get_rewards(chain, miner, rulings) if state.round > chain.state.round else Counter()
     approvals, transfers, evidence, plan = contents.transactions
     state, rewards = settle(
@@ -189,7 +189,8 @@ def _check_contents(chain: Chain, contents: Contents) -> None:
         check_verdict(chain, verdict)
 
 
-def _train(chain: Chain, rulings: Sequence[Ruling]) -> State:
+def apply_rulings(chain: Chain, rulings: Sequence[Ruling]) -> State:
+    """The part of a block that trains: one round, if enough updates were accepted."""
     state = chain.state
     reputations = state.reputations | {
         ruling.update.signer: get_reputation_after(chain, ruling.update.signer, ruling.score)

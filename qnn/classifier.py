@@ -15,6 +15,7 @@ from bqfl.qnn.model import Model
 from bqfl.qnn.networks.base import Network
 from bqfl.qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
 from bqfl.qnn.networks.quantum import QuantumNetwork
+from bqfl.qnn.scores import Scores, Tally
 from bqfl.qnn.spec import Perceptron, Quantum, Spec
 
 
@@ -56,6 +57,10 @@ class Classifier:
 
     def accuracy(self, parameters: Floats, encoded: Samples) -> float:
         return float((self.predict(parameters, encoded.inputs) == encoded.labels).mean())
+
+    def score(self, parameters: Floats, encoded: Samples) -> Scores:
+        predictions = self.predict(parameters, encoded.inputs)
+        return Tally(self.spec.classes, encoded.labels, predictions).scores
 
     def make_strategy(self, encoded_shard: Samples, first_parameters: Floats) -> Strategy:
         """The others are imported on demand, since their libraries take seconds to load."""

@@ -3,16 +3,17 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from bqfl.launcher.api import open_chain
+from bqfl.launcher.api import OpenChain, open_chain
+from bqfl.launcher.commands.held_out import held_out_options, show_training
 from bqfl.launcher.commands.options import PATH, json_option
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.errors import UserError
+from bqfl.qnn.scores import Scores
 
 
 @click.command()
 @click.argument("path", type=PATH)
-@click.option("--data", metavar="FILE", help="Labelled samples, in any form that `run` takes.")
-@click.option("--label", metavar="COLUMN", help="The column of a table that holds the labels.")
+@held_out_options
 @json_option
 @click.option(
     "--shots",
@@ -36,33 +37,67 @@ def evaluate(
     path: Path,
     data: str | None,
     label: str | None,
+    alone: bool | None,
     as_json: bool,
     shots: tuple[int, ...],
     noise: tuple[float, ...],
 ) -> None:
     """Score the model on labelled samples, or with finite shots and noise.
 
-    With --data, prints accuracy, balanced accuracy and each class's recall. Without it, draws the
-    accuracy on a run's test set against shots and against noise, into PATH/evaluation.
+    With --data, prints accuracy, balanced accuracy and each class's recall. On a worker's home it
+    shows beside them what training alone on that worker's samples gets.
+
+    Without --data, draws the accuracy on a run's test set against shots and against noise, into
+    PATH/evaluation.
     """
     if data is None:
-        if label is not None or as_json:
-            raise UserError(f"--label and --json go with --data; try --data {path / 'test.npz'}")
+        if label is not None or as_json or alone:
+            raise UserError("--label, --alone and --json go with --data; add --data FILE")
         return _evaluate_on_devices(path, shots, noise)
     get_source = click.get_current_context().get_parameter_source
     if any(get_source(name) is not ParameterSource.DEFAULT for name in ("shots", "noise")):
         raise UserError("--shots and --noise use the run's own test set; drop them, or drop --data")
     with open_chain(path) as chain:
-        scores = chain.evaluate(data, label)
+        if alone is None:
+            alone = not as_json and chain.stored.has_own_shard
+        return _evaluate_on_data(chain, data, label, alone, as_json)
+
+
+def _evaluate_on_data(
+    chain: OpenChain, data: str, label: str | None, is_compared: bool, as_json: bool
+) -> None:
+    from bqfl.launcher.alone import Alone
+    from bqfl.launcher.labelled import describe_overlap, read_held_out
+
+    stored = chain.stored
+    alone = Alone(stored, chain.height) if is_compared else None
+    samples, classifier = read_held_out(data, label, stored), stored.classifier
+    if warning := describe_overlap(samples, stored):
+        click.echo(f"warning: {warning}", err=True)
+    scores = classifier.score(chain.parameters, classifier.encode_samples(samples))
+    result = {"height": chain.height, "model_hash": chain.model_hash} | scores._asdict()
+    columns = {"recall": scores}
+    if not as_json:
+        click.echo(_summarise(scores))  # at once, since training alone may take long
+    if alone:
+        with show_training(alone.rounds) as on_round:
+            baseline = alone.score(samples, on_round)
+        columns = {"recall": scores, "recall alone": baseline}
+        about = {"worker": alone.worker, "shard_size": alone.shard_size, "rounds": alone.rounds}
+        result["alone"] = about | baseline._asdict()
+        if not as_json:
+            click.echo(f"{alone.describe()}: {_summarise(baseline)}")
     if as_json:
-        about = {"height": chain.height, "model_hash": chain.model_hash}
-        return print_json(about | scores._asdict())
-    click.echo(
+        return print_json(result)
+    rows = ((name, *(f"{s.recall[name]:.2%}" for s in columns.values())) for name in scores.recall)
+    return print_table(("class", *columns), rows)
+
+
+def _summarise(scores: Scores) -> str:
+    return (
         f"{scores.accuracy:.2%} of {scores.size:,} samples; "
         f"balanced accuracy {scores.balanced_accuracy:.2%}"
     )
-    rows = ((name, f"{recall:.2%}") for name, recall in scores.recall.items())
-    return print_table(("class", "recall"), rows)
 
 
 def _evaluate_on_devices(folder: Path, shots: tuple[int, ...], noise: tuple[float, ...]) -> None:

@@ -30,6 +30,7 @@ class StoredChain:
 
     def __init__(self, home: Home, genesis: Genesis | None = None, task: int | None = None) -> None:
         self.home = home
+        self.is_named = True  # by the user, and not picked from a folder of homes
         self.genesis = genesis or home.read_genesis()
         self.store = Store(home.store_path)
         state = self.store.get_state()
@@ -47,13 +48,20 @@ class StoredChain:
         """Refuses to choose between the sides of a fork."""
         homes = find_homes(path)
         check_agreement(homes)
-        return cls(get_furthest(homes), task=task)
+        stored = cls(get_furthest(homes), task=task)
+        stored.is_named = stored.home.path == path
+        return stored
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
         self.store.__exit__(*details)
+
+    @property
+    def has_own_shard(self) -> bool:
+        """Whether the user named the home of a worker that has samples for the task."""
+        return self.is_named and self.files.shard_path.exists()
 
     @functools.cached_property
     def plan(self) -> Plan:

@@ -1,0 +1,90 @@
+"""What a worker would have got with no federation: the baseline that shows what joining gained."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from bqfl.launcher.errors import UserError
+from bqfl.ledger.blocks import apply_rulings
+from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.members import Member
+from bqfl.ledger.records import Approval, Header, Signed, Update
+from bqfl.ledger.signing import Authentic, read
+from bqfl.ledger.state import Chain, State
+from bqfl.ledger.validation import Ruling
+from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.node.process.learner import QnnLearner
+from bqfl.node.status.chains import StoredChain
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.classifier import Classifier
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.scores import Scores
+
+
+class Alone:
+    """A chain of one worker, with the task's network, first model and optimiser, and its shard.
+
+    Nothing leaves the site, so it adds no noise, spends no privacy budget and refuses no update.
+    """
+
+    def __init__(self, stored: StoredChain, height: int) -> None:
+        """It gets as many rounds as the task had trained by `height`."""
+        if not stored.is_named:
+            raise UserError(
+                f"training alone takes one worker's home, and {stored.home.path.parent} is a "
+                "folder of homes; name one in it"
+            )
+        self._stored = stored
+        self.worker = stored.home.read_settings().name
+        if not stored.files.shard_path.exists():
+            raise UserError(
+                f"{stored.home.path} has no samples of its own for task {stored.task_number}, so "
+                "it cannot train alone; give the home of a worker that took part"
+            )
+        self._shard = stored.files.read_shard()
+        self.shard_size = len(self._shard.labels)
+        self.rounds = stored.get_header(height).rounds_trained if height > stored.began_at else 0
+        self._lengthenings = _get_lengthenings(stored, height)
+
+    def describe(self) -> str:
+        return (
+            f"{self.worker} alone, after {self.rounds:,} rounds on its {self.shard_size:,} samples"
+        )
+
+    def score(self, samples: Samples, on_round: Callable[[], object] = lambda: None) -> Scores:
+        """Trains, and scores the last model."""
+        models, classifier = self.train(), self._stored.classifier
+        last = next(models)
+        for model in models:
+            last = model
+            on_round()
+        return classifier.score(last, classifier.encode_samples(samples))
+
+    def train(self) -> Iterator[Floats]:
+        """Yields the first model, and then the model after each round."""
+        stored, name, plan = self._stored, self.worker, self._stored.plan
+        spec = replace(stored.spec, blur=0.0, privacy=None)
+        classifier = Classifier(spec, stored.reference, stored.files.read_circuit(spec))
+        learner = QnnLearner(plan, name, classifier, self._shard)
+        state = State(0, b"", (Member(name, "worker", b"", b"", 0),), plan.parameters)
+        memory = b""
+        yield unpack_vector(state.parameters)
+        for round in range(self.rounds):
+            state = replace(state, rounds=self._lengthenings.get(round, state.rounds))
+            job = TrainJob(Attempt(round, 0), state.parameters, state.held_classes, memory)
+            _, values, label_counts, loss, memory = learner.train(job)
+            update = Update(0, b"", label_counts, loss, values)
+            ruling = Ruling(Authentic(update, Signed(name, b"", b""), b""), "accepted")
+            state = apply_rulings(Chain(stored.genesis, state, plan), [ruling])
+            yield unpack_vector(state.parameters)
+
+
+def _get_lengthenings(stored: StoredChain, height: int) -> dict[int, int]:
+    """The task's new length, by the round at which it got it. The learning rate follows this."""
+    headers = (read(seal.header, Header) for seal in stored.store.get_changes())
+    return {
+        header.rounds_trained: rounds
+        for header in headers
+        if stored.began_at < header.height <= height
+        and (rounds := read(header.approvals[0], Approval).rounds)
+    }
