@@ -1,18 +1,19 @@
-"""Replays stored chains from genesis, trusting nothing in them."""
+"""Verifies several homes together, and finds where they disagree."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bqfl.ledger.blocks import apply_commit, check_quorum
 from bqfl.ledger.codec import Hash, Name
 from bqfl.ledger.errors import RuleError
-from bqfl.ledger.genesis import Genesis
-from bqfl.ledger.records import Block
-from bqfl.ledger.state import Chain, State
+from bqfl.ledger.proofs import MemberHistory
+from bqfl.ledger.records import Header, Seal
+from bqfl.ledger.signing import read
 from bqfl.node.errors import NodeError
 from bqfl.node.status.report import count_lost_blocks, describe_loss, read_last_report
+from bqfl.node.status.verifier import Coverage, Replays, Verifier
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.store import Store
 
@@ -22,32 +23,28 @@ class Side(NamedTuple):
 
     height: int
     block: Hash
+    parent: Hash
     miner: Name
     signers: tuple[Name, ...]
 
 
 @dataclass
 class Finding:
+    """What the audit found in one home."""
+
     home: Home
-    height: int = 0  # up to which all holds
+    height: int = 0  # up to which all that it keeps holds
     problem: str = ""
     sides: list[Side] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Subject:
     finding: Finding
-    genesis: Genesis
-    store: Store
-    state: State
+    verifier: Verifier
     lost_blocks: int
-
-
-class _Branch(NamedTuple):
-    """The homes that agree up to the head of `chain`."""
-
-    chain: Chain
-    subjects: list[_Subject]
+    rivals: set["_Subject"] = field(default_factory=set)  # known to be on another side of a fork
 
 
 def audit(homes: Sequence[Home]) -> list[Finding]:
@@ -55,67 +52,69 @@ def audit(homes: Sequence[Home]) -> list[Finding]:
     findings = [Finding(home) for home in homes]
     with ExitStack() as stores:
         subjects = [s for finding in findings if (s := _open(finding, stores))]
-        if not subjects:
-            return findings
-        hashes = [subject.genesis.hash for subject in subjects]
-        start = Chain.start(subjects[hashes.index(max(hashes, key=hashes.count))].genesis)
-        branches = [_Branch(start, subjects)]
-        while branches:
-            chain, subjects = branches.pop()
-            branches += _check_next_block([s for s in subjects if _goes_on(s, chain)], chain)
-    for finding in findings:
-        if finding.sides and not finding.problem:
-            finding.problem = f"height {finding.sides[0].height}: other homes hold another block"
+        hashes = [subject.verifier.genesis.hash for subject in subjects]
+        for subject, genesis in zip(subjects, hashes, strict=True):
+            if genesis != max(hashes, key=hashes.count):
+                subject.finding.problem = "height 0: its genesis is not that of the other homes"
+        for height in sorted(set().union(*(subject.verifier.heights for subject in subjects))):
+            _check_height([s for s in subjects if not s.finding.problem], height)
+        for subject in subjects:
+            if not subject.finding.problem:
+                _check_end(subject)
     return findings
 
 
-def _open(finding: Finding, stores: ExitStack) -> _Subject | None:
+@contextmanager
+def _noting(finding: Finding, place: str = "") -> Iterator[None]:
     try:
+        yield
+    except (RuleError, NodeError) as error:
+        finding.problem = f"{place}{error}"
+
+
+def _open(finding: Finding, stores: ExitStack) -> _Subject | None:
+    with _noting(finding):
         genesis, last = finding.home.read_genesis(), read_last_report(finding.home)
         store = stores.enter_context(Store(finding.home.store_path))
-        lost_blocks = count_lost_blocks(last, store)
-        return _Subject(finding, genesis, store, store.load(genesis).state, lost_blocks)
-    except NodeError as error:
-        finding.problem = str(error)
-        return None
+        lost_blocks, verifier = count_lost_blocks(last, store), Verifier(genesis, store)
+        finding.coverage = verifier.coverage
+        return _Subject(finding, verifier, lost_blocks)
+    return None
 
 
-def _goes_on(subject: _Subject, chain: Chain) -> bool:
-    finding, height = subject.finding, chain.state.height
-    if subject.genesis.hash != chain.genesis.hash:
-        finding.problem = "height 0: its genesis is not that of the other homes"
-    elif subject.state.height > height:
-        return True
-    elif subject.state != chain.state:
-        finding.problem = f"height {height}: its stored state is not what its blocks add up to"
-    elif subject.lost_blocks:
-        finding.problem = f"height {height + 1}: {describe_loss(subject.lost_blocks)}"
-    return False
-
-
-def _check_next_block(subjects: list[_Subject], chain: Chain) -> list[_Branch]:
-    """Returns a branch for each valid block that these homes hold at the next height."""
-    height = chain.next_height
-    blocks: dict[Hash, Block] = {}
-    branches: dict[Hash, _Branch] = {}
-    sides: list[tuple[Finding, Side]] = []
+def _check_height(subjects: Sequence[_Subject], height: int) -> None:
+    replays: Replays = {}
+    seals: dict[_Subject, Seal] = {}
     for subject in subjects:
-        try:
-            commit = subject.store.get_commit(height)
-            digest = commit.block.header.digest()
-            if commit.block == blocks.get(digest):
-                check_quorum(chain, commit.precommits, "precommit", digest)
-            else:
-                branches.setdefault(digest, _Branch(apply_commit(chain, commit), []))
-                blocks[digest] = commit.block
-        except (RuleError, NodeError) as error:
-            subject.finding.problem = f"height {height}: {error}"
-            continue
-        subject.finding.height = height
-        branches[digest].subjects.append(subject)
-        signers = tuple(vote.signer for vote in commit.precommits)
-        sides.append((subject.finding, Side(height, digest, commit.block.header.signer, signers)))
-    if len(branches) > 1:
-        for finding, side in sides:
-            finding.sides.append(side)
-    return list(branches.values())
+        with _noting(subject.finding, f"height {height}: "):
+            verifier = subject.verifier
+            if height in verifier.heights and (seal := verifier.check(height, replays)):
+                subject.finding.height, seals[subject] = height, seal
+    if len({seal.header.digest() for seal in seals.values()}) > 1:
+        _note_sides(seals)
+
+
+def _note_sides(seals: dict[_Subject, Seal]) -> None:
+    """Only where two homes are first seen to differ."""
+    parted: set[_Subject] = set()
+    for one, other in itertools.permutations(seals, 2):
+        if other not in one.rivals and seals[one].header.digest() != seals[other].header.digest():
+            one.rivals.add(other)
+            parted.add(one)
+    for subject in parted:
+        signed, signers = seals[subject].header, tuple(v.signer for v in seals[subject].precommits)
+        header = read(signed, Header)
+        side = Side(header.height, signed.digest(), header.parent, signed.signer, signers)
+        subject.finding.sides.append(side)
+
+
+def _check_end(subject: _Subject) -> None:
+    finding, verifier, height = subject.finding, subject.verifier, subject.verifier.state.height
+    if subject.lost_blocks:
+        finding.problem = f"height {height + 1}: {describe_loss(subject.lost_blocks)}"
+    elif finding.sides:
+        finding.problem = f"height {finding.sides[0].height}: other homes hold another block"
+    with _noting(finding, f"{finding.home.changes_path.name}: "):
+        MemberHistory(verifier.genesis, finding.home.read_changes())
+    with _noting(finding, f"height {height}: "):
+        verifier.check_head()

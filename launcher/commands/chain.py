@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,13 @@ from bqfl.launcher.commands.options import PATH, json_option
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.errors import UserError
 from bqfl.node.status.chains import StoredChain
-from bqfl.node.status.explorer import describe_block, describe_genesis, summarise_block
+from bqfl.node.status.explorer import (
+    describe_block,
+    describe_genesis,
+    list_changes,
+    summarise_block,
+)
+from bqfl.node.storage.store import BlockNotKept
 
 _LATEST_BLOCKS = 20
 
@@ -17,17 +25,18 @@ _LATEST_BLOCKS = 20
 @click.argument("path", type=PATH)
 @click.argument("height", type=click.IntRange(0), required=False)
 @json_option
-@click.option("--all", "lists_all", is_flag=True, help="List every block, as --json does.")
+@click.option("--all", "lists_all", is_flag=True, help="List every kept block, as --json does.")
 def chain(path: Path, height: int | None, as_json: bool, lists_all: bool) -> None:
-    """List the latest blocks, or show the one at HEIGHT in full.
+    """List the latest blocks and the approved changes, or show the block at HEIGHT in full.
 
     Height 0 is genesis, with the fingerprint that all members should compare.
     """
     with StoredChain.longest(path) as stored:
         head = stored.get_tip().state.height
         if height is None:
-            first = 1 if as_json or lists_all else max(1, head - _LATEST_BLOCKS + 1)
-            (_stream_json if as_json else _print_list)(stored, range(first, head + 1))
+            first = 1 if as_json or lists_all else head - _LATEST_BLOCKS + 1
+            heights = range(max(first, stored.store.first_height), head + 1)
+            (_stream_json if as_json else _print_list)(stored, heights)
         elif height > head:
             raise UserError(f"there is no block {height} yet; give a height from 0 to {head}")
         elif height == 0:
@@ -36,26 +45,35 @@ def chain(path: Path, height: int | None, as_json: bool, lists_all: bool) -> Non
             (print_json if as_json else _print_block)(describe_block(stored, height))
 
 
-def _stream_json(stored: StoredChain, heights: range) -> None:
-    click.echo('{"blocks": [')
+def _summarise(stored: StoredChain, heights: range) -> Iterator[dict[str, Any]]:
     for height in heights:
-        line = msgspec.json.encode(summarise_block(stored, height))
-        click.echo(line + b"," * (height != heights[-1]))
-    click.echo("]}")
+        with suppress(BlockNotKept):  # a running node may drop it meanwhile
+            yield summarise_block(stored, height)
+
+
+def _stream_json(stored: StoredChain, heights: range) -> None:
+    click.echo(b'{"changes": %b, "blocks": [' % msgspec.json.encode(list_changes(stored)), nl=False)
+    for index, block in enumerate(_summarise(stored, heights)):
+        click.echo(b"," * bool(index) + b"\n" + msgspec.json.encode(block), nl=False)
+    click.echo("\n]}")
 
 
 def _print_list(stored: StoredChain, heights: range) -> None:
     print_table(
-        ("height", "round", "hash", "miner", "accepted", "refused", "late", "validators"),
+        ("height", "task", "round", "hash", "miner", "accepted", "refused", "late", "validators"),
         (
             (
-                *(block["height"], block["round"], block["hash"][:12], block["miner"]),
-                len(block["accepted"]),
+                *(block["height"], block["task"], block["round"], block["hash"][:12]),
+                *(block["miner"], len(block["accepted"])),
                 *(" ".join(block[key]) or "-" for key in ("refused", "late", "validators")),
             )
-            for block in (summarise_block(stored, height) for height in heights)
+            for block in _summarise(stored, heights)
         ),
     )
+    for change in list_changes(stored):
+        click.echo(f"approved in block {change['height']}: {change['change']}")
+    if (first := stored.store.first_height) > 1:
+        click.echo(f"{stored.home.path} holds the blocks from {first} on")
 
 
 def _print_facts(facts: dict[str, Any], *keys: str) -> None:
@@ -74,7 +92,8 @@ def _print_genesis(genesis: dict[str, Any]) -> None:
 
 
 def _print_block(block: dict[str, Any]) -> None:
-    keys = ["height", "hash", "parent", "round", "model_hash", "miner", "validators", "precommits"]
+    keys = ["height", "hash", "parent", "task", "round", "model_hash"]
+    keys += ["miner", "validators", "precommits"]
     _print_facts(block, *keys, *["transactions"] * bool(block["transactions"]))
     validators = block["validators"]
     print_table(

@@ -8,6 +8,7 @@ from bqfl.launcher.commands.options import PATH, json_option
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.local.dead_ends import get_dead_ends
 from bqfl.node.status.report import (
+    NOT_PRUNING,
     Report,
     describe_condition,
     describe_loss,
@@ -27,15 +28,15 @@ _ROUTINE_DROPS = {"stale", "duplicate", "too early", "closed connection"}
 def status(path: Path, as_json: bool, check: bool) -> int:
     """Show who is up, how far each is, and what it waits for.
 
-    Also names forks and muted members, says why a link is down, and counts late updates and
-    bad messages.
+    Also names forks, muted members and those that lack a task's files, says why a link is down,
+    and counts late updates and bad messages.
     """
     by_home = {home: read_report(home) for home in find_homes(path)}
     reports, dead_ends = list(by_home.values()), get_dead_ends(by_home)
     if as_json:
         print_json({"nodes": reports, "dead_ends": dead_ends})
     else:
-        titles = "node", "role", "state", "pid", "height", "round", "head", ""
+        titles = "node", "role", "state", "pid", "height", "task", "round", "head", ""
         print_table(titles, map(_get_row, reports))
         for remark in (*_get_remarks(reports), *dead_ends):
             click.echo(remark)
@@ -46,13 +47,18 @@ def _get_row(report: Report) -> tuple[object, ...]:
     doing = "finished" if report.finished else ""
     if report.waiting_reason and get_condition(report) != "frozen":
         doing = describe_wait(report.waiting_reason, report.waiting_for)
-    place = report.height, report.round, report.head[:12]
+    place = report.height, report.task, report.round, report.head[:12]
     return report.name, report.role, describe_condition(report), report.pid or "", *place, doing
 
 
 def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
     troubles: dict[tuple[str, str], list[str]] = defaultdict(list)
     approvals: dict[str, set[str]] = defaultdict(set)
+    heard = (report.peers_lack for report in reports if report.responsive)
+    lacks = {name: lack for each in heard for name, lack in each.items()}
+    for name, lack in (lacks | {report.name: report.lacks for report in reports}).items():
+        if lack:
+            yield f"{name} votes, but cannot work on the task. It lacks: {lack}"
     for report in reports:
         for peer, state in report.links.items():
             if state != "up" and report.responsive:
@@ -63,6 +69,10 @@ def _get_remarks(reports: Sequence[Report]) -> Iterator[str]:
             yield f"{report.name}: {report.error}"
         if report.lost_blocks:
             yield f"{report.name}: {describe_loss(report.lost_blocks)}"
+        if report.keep_blocks and report.rules == 1:
+            yield f"{report.name}: {NOT_PRUNING}"
+        elif report.first_height > 1:
+            yield f"{report.name} holds the blocks from {report.first_height} on"
         if report.muted:
             yield (
                 f"{report.name} is muted: it has forgotten what it signed, and votes again once "

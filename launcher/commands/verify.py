@@ -14,9 +14,11 @@ from bqfl.node.storage.home import Home, find_homes
 @click.command()
 @click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 def verify(paths: tuple[Path, ...]) -> int:
-    """Replay the chain from genesis, and check every block.
+    """Check every block that a home keeps, and say what could not be checked.
 
-    Checks each signature, election, verdict, reward and vote, and aggregates the updates again.
+    Replay checks each signature, election, verdict, reward and vote, and aggregates the updates
+    again. It begins at genesis, or at a saved state that a quorum signed. Any other block is
+    checked against the quorum's signatures.
     Of several homes it checks each one, and that they agree, and shows the sides of a fork.
     Exits 0 only if all holds.
     """
@@ -29,15 +31,39 @@ def print_audit(homes: Sequence[Home], lists_sound_homes: bool = True) -> int:
         if finding.problem:
             click.echo(f"{finding.home.path}: FAILED: {finding.problem}")
         elif lists_sound_homes:
-            click.echo(f"{finding.home.path}: {finding.height} blocks hold")
+            click.echo("\n  ".join(_describe_coverage(finding)))
     far_forks = list(describe_far_forks({home: read_report(home) for home in homes}))
     for line in (*_describe_forks(findings), *far_forks):
         click.echo(line)
     if far_forks or any(finding.problem for finding in findings):
         return 1
     if len(findings) > 1:
-        click.echo(f"all {len(findings)} chains are valid and agree")
+        is_partial = any(finding.coverage.missing for finding in findings)
+        where = " wherever two keep the same height" * is_partial
+        click.echo(f"all {len(findings)} chains are valid and agree{where}")
     return 0
+
+
+def _describe_coverage(finding: Finding) -> Iterator[str]:
+    path, coverage = finding.home.path, finding.coverage
+    if not coverage.sealed and not coverage.missing:
+        yield f"{path}: {finding.height} blocks hold"
+    else:
+        count = sum(map(len, coverage.replayed + coverage.sealed))
+        yield f"{path}: {count} of {finding.height} blocks hold, and so does the state at its head"
+        for title, spans in (
+            ("replayed", coverage.replayed),
+            ("not replayed, but signed by a quorum and intact", coverage.sealed),
+            ("not kept, so not checked", coverage.missing),
+        ):
+            if spans:
+                yield f"{title}: {', '.join(map(_describe_span, spans))}"
+    for what in coverage.unfetched:
+        yield f"not yet fetched, so not checked: {what}"
+
+
+def _describe_span(span: range) -> str:
+    return f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0])
 
 
 def _describe_forks(findings: Sequence[Finding]) -> Iterator[str]:
@@ -46,7 +72,9 @@ def _describe_forks(findings: Sequence[Finding]) -> Iterator[str]:
         for side in finding.sides:
             forks[side.height].setdefault(side.block, []).append((finding, side))
     for height, blocks in sorted(forks.items()):
-        yield f"the chain forked at height {height}, where a quorum signed each of these:"
+        parents = {side.parent for held in blocks.values() for _, side in held}
+        where = "at" if len(parents) == 1 else "at or before"
+        yield f"the chain forked {where} height {height}, where a quorum signed each of these:"
         signers = [{name for _, side in held for name in side.signers} for held in blocks.values()]
         for (block, held), names in zip(blocks.items(), signers, strict=True):
             yield f"  block {block.hex()}"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Assembly:
-    """An attack needs a core and a learner that work together. An honest node's do not."""
+    """Makes one node's core and learners. Under an attack, the two work together."""
 
     def __init__(self, name: Name, attack: Attack | None) -> None:
         self._name = name

@@ -20,7 +20,10 @@ LoadLearner = Callable[[Chain], LoadedLearner]
 
 
 class LearnerLoader:
-    """It loads on the training thread, so the news comes after any result of the old learner."""
+    """Holds the current learner, and tells the core when it is ready or what it lacks.
+
+    It loads on the training thread, so the news comes after any result of the old learner.
+    """
 
     def __init__(self, home: Home, threads: JobThreads[Event], load: LoadLearner) -> None:
         self._home = home

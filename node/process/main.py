@@ -1,7 +1,10 @@
 """Starts the node of a home, with a learner for each task on its chain."""
 
 import logging
+import os
+import shutil
 from contextlib import ExitStack, suppress
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from bqfl.ledger.state import Chain
@@ -17,6 +20,8 @@ from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.engine.backend import read_compiled
 from bqfl.qnn.spec import Spec
+
+_LOG_BYTES_MAX = 256 << 10
 
 
 def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path | None) -> None:
@@ -55,7 +60,11 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path
 
 
 def start_logging(home: Home, to_terminal: bool) -> None:
-    handlers: list[logging.Handler] = [logging.FileHandler(home.log_path, delay=True)]
+    """The log grows without limit unless the operator has asked for a bounded home."""
+    size_max = _LOG_BYTES_MAX if home.read_settings().keep_blocks else 0
+    file = RotatingFileHandler(home.log_path, maxBytes=size_max, backupCount=1, delay=True)
+    file.rotator = _copy_and_empty
+    handlers: list[logging.Handler] = [file]
     if to_terminal:
         handlers.append(logging.StreamHandler())
     logging.basicConfig(
@@ -63,3 +72,9 @@ def start_logging(home: Home, to_terminal: bool) -> None:
     )
     logging.getLogger("bqfl.node").setLevel(logging.INFO)
     logging.raiseExceptions = False  # on a full disk, the store's message is the one to show
+
+
+def _copy_and_empty(log: str, backup: str) -> None:
+    """The file keeps its name, since a supervised node's last words go there too."""
+    shutil.copyfile(log, backup)
+    os.truncate(log, 0)

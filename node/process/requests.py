@@ -15,10 +15,13 @@ log = logging.getLogger(__name__)
 
 
 class RequestReader:
+    """Turns changes to a home's files into events, and keeps the transport's peers up to date."""
+
     def __init__(self, home: Home, transport: Transport) -> None:
         self._home = home
         self._transport = transport
         self._name = home.read_settings().name
+        self._keep_blocks = home.read_settings().keep_blocks
         self._addresses: dict[str, Address] = {}
         self._epochs = -1, -1
         self._version: tuple[object, ...] = ()
@@ -46,6 +49,8 @@ class RequestReader:
 
     def _read(self, context: Context, wait_for_all: bool) -> OperatorRequests:
         home, settings = self._home, self._home.read_settings()
+        if settings.keep_blocks != self._keep_blocks:
+            log.warning("the change to keep_blocks takes effect when the node next starts")
         if settings.advertise:
             parse_peer_address(self._name, settings.advertise)
         self._addresses = {name: parse_peer_address(name, a) for name, a in settings.peers.items()}

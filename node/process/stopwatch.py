@@ -9,6 +9,8 @@ from bqfl.node.storage.timing import Timing
 
 
 class Stopwatch:
+    """Adds up the time spent on each activity since the last block."""
+
     def __init__(self) -> None:
         self._spent: dict[str, float] = {}
         self._sent_bytes = 0

@@ -12,6 +12,8 @@ from bqfl.ledger.codec import Name
 
 
 class Supervision(msgspec.Struct, frozen=True):
+    """The launcher's latest orders."""
+
     wait_for_all: bool = True
     cut_off: frozenset[Name] = frozenset()  # to stage a partition
 

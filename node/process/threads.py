@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class JobThreads(Generic[Result]):
-    """Each lane is one thread. `bell` becomes readable when there are results."""
+    """Named threads, each with a queue of work. `wakeup` is readable when there are results."""
 
     def __init__(self) -> None:
         self.wakeup, self.waker = socket.socketpair()

@@ -12,9 +12,10 @@ from bqfl.ledger.genesis import Genesis, Plan
 from bqfl.ledger.records import Header
 from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain, read_plan
+from bqfl.node.core.limits import BATCH_BLOCKS_MAX
 from bqfl.node.errors import NodeError
 from bqfl.node.status.comparison import check_agreement
-from bqfl.node.status.report import read_report
+from bqfl.node.status.report import Report, read_report
 from bqfl.node.storage.home import Home, find_homes
 from bqfl.node.storage.store import Store
 from bqfl.node.storage.task_files import get_spec
@@ -33,7 +34,7 @@ class StoredChain:
         self.is_named = True  # by the user, and not picked from a folder of homes
         self.genesis = genesis or home.read_genesis()
         self.store = Store(home.store_path)
-        state = self.store.get_state()
+        self._state = state = self.store.get_state()
         self.task_number = state.task_number if task is None else task
         if not 1 <= self.task_number <= state.task_number:
             self.store.__exit__()
@@ -102,6 +103,12 @@ class StoredChain:
             )
         return Chain(self.genesis, state, self.plan)
 
+    def get_task_number(self, height: int) -> int:
+        """Of the task that a block worked on."""
+        if height > self._state.height:
+            self._state = self.store.get_state()
+        return 1 + sum(ended.height < height for ended in self._state.ended_tasks)
+
     def get_header(self, height: int) -> Header:
         return read(self.store.get_header(height), Header)
 
@@ -115,9 +122,18 @@ class StoredChain:
 
 
 def get_furthest(homes: Sequence[Home]) -> Home:
+    """Of those at the head, the one that keeps the most."""
     reports = {home: read_report(home) for home in homes}
     best = max(homes, key=lambda home: (not reports[home].error, reports[home].height))
     if reports[best].error:
         best.read_genesis()  # names the better cure, if the home has not joined a chain yet
         raise NodeError(reports[best].error)
-    return best
+    level = [home for home in homes if _is_level(reports[home], reports[best])]
+    return min(level, key=lambda home: (reports[home].first_height, -reports[home].height))
+
+
+def _is_level(report: Report, best: Report) -> bool:
+    """While blocks are being made, which running node is ahead is a matter of chance."""
+    is_moving = report.responsive and not best.finished and report.task == best.task
+    lag_max = BATCH_BLOCKS_MAX if is_moving else 0
+    return not report.error and best.height - report.height <= lag_max

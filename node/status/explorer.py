@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from bqfl.ledger.genesis import SCORE_MAX, Screening
+from bqfl.ledger.genesis import SCORE_MAX, Screening, Task
 from bqfl.ledger.records import (
     Approval,
     Header,
@@ -17,18 +17,27 @@ from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.report import describe_change
+from bqfl.node.storage.task_files import get_spec
+
+
+def describe_task(task: Task, parameters: bytes) -> dict[str, Any]:
+    spec = get_spec(task)
+    return {
+        "strategy": spec.strategy,
+        "rounds": task.rounds,
+        "seed": task.seed,
+        "classes": spec.classes,
+        "parameters": len(parameters) // 4,
+    }
 
 
 def describe_genesis(stored: StoredChain) -> dict[str, Any]:
-    genesis, spec, start = stored.genesis, stored.spec, Chain.start(stored.genesis)
+    """With the first task, whichever the chain is on now."""
+    genesis, start = stored.genesis, Chain.start(stored.genesis)
     return {
         "height": 0,
         "fingerprint": genesis.hash.hex(),
-        "strategy": spec.strategy,
-        "rounds": genesis.task.rounds,
-        "seed": genesis.task.seed,
-        "classes": spec.classes,
-        "parameters": len(genesis.parameters) // 4,
+        **describe_task(genesis.task, genesis.parameters),
         "may_lie": start.faulty_max,
         "quorum": start.quorum,
         "members": [
@@ -45,6 +54,7 @@ def summarise_block(stored: StoredChain, height: int) -> dict[str, Any]:
         "height": height,
         "hash": signed.digest().hex(),
         "parent": header.parent.hex(),
+        "task": stored.get_task_number(height),
         "round": header.rounds_trained,
         "model_hash": header.model_hash.hex(),
         "miner": signed.signer,
@@ -56,6 +66,19 @@ def summarise_block(stored: StoredChain, height: int) -> dict[str, Any]:
         "rewards": dict(header.rewards),
         "transactions": _describe_transactions(header),
     }
+
+
+def list_changes(stored: StoredChain) -> list[dict[str, Any]]:
+    """All that a quorum has approved, even in blocks that are no longer kept."""
+    headers = (read(seal.header, Header) for seal in stored.store.get_changes())
+    return [
+        {
+            "height": header.height,
+            "change": describe_change(read(header.approvals[0], Approval)),
+            "approved_by": [approval.signer for approval in header.approvals],
+        }
+        for header in headers
+    ]
 
 
 def _describe_transactions(header: Header) -> list[str]:
@@ -92,6 +115,8 @@ def describe_block(stored: StoredChain, height: int) -> dict[str, Any]:
     commit, header = stored.store.get_commit(height), stored.get_header(height)
     marks = [(v.signer, mark) for v in header.verdicts for mark in read(v, Verdict).marks]
     updates = [read(update, Update) for update in commit.block.updates]
+    with StoredChain(stored.home, stored.genesis, stored.get_task_number(height)) as its_task:
+        screening = its_task.plan.task.screening
     return summarise_block(stored, height) | {
         "proposers": header.election.proposers,
         "precommits": [vote.signer for vote in commit.precommits],
@@ -102,7 +127,7 @@ def describe_block(stored: StoredChain, height: int) -> dict[str, Any]:
                 "standing": outcome.standing,
                 "score": outcome.score,
                 "marks": {name: m.score for name, m in marks if m.update == outcome.update},
-                **_describe_refusal(outcome, marks, stored.genesis.task.screening),
+                **_describe_refusal(outcome, marks, screening),
                 "loss": update.loss,
                 "label_counts": update.label_counts,
             }

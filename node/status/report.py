@@ -12,10 +12,17 @@ from bqfl.node.errors import NodeError
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.store import Store
 
+NOT_PRUNING = (
+    "keep_blocks drops nothing yet: under version 1 of the rules a node that has lost its store "
+    "needs every block. Approving more rounds or another task moves the chain to version 2"
+)
+
 _UNRESPONSIVE_AFTER_S = 5.0
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """One node's place on the chain, and whatever holds it up."""
+
     name: Name
     role: str
     running: bool = False
@@ -23,6 +30,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     pid: int | None = None
     height: int = 0
     first_height: int = 1  # it holds every block from this one on
+    keep_blocks: int | None = None
     task: int = 1
     rules: int = 1  # their version
     round: int = 0  # of training
@@ -30,6 +38,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     finished: bool = False
     muted: bool = False  # it has forgotten what it signed, and may not sign yet
     lacks: str = ""  # what it would need to work on the task
+    peers_lack: dict[Name, str] = {}  # the same, as each peer says of itself
     lost_blocks: int = 0  # that it had when it last ran, and that its store now lacks
     forks: dict[Name, int] = {}  # the first height at which each of these holds another block
     waiting_for: tuple[Name, ...] = ()
@@ -80,6 +89,7 @@ def read_report(home: Home) -> Report:
         pid=pid,
         finished=last.finished and last.head == stored.head,
         first_height=first_height,
+        keep_blocks=settings.keep_blocks or None,
         lost_blocks=lost_blocks,
         forks=last.forks,
         epsilon_spent=last.epsilon_spent,

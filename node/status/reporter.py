@@ -19,7 +19,13 @@ from bqfl.node.core.waiting import TOO_MANY_MUTED
 from bqfl.node.core.wire import Waiting
 from bqfl.node.net.transport import Transport
 from bqfl.node.status.rebuilding import describe_ways_out
-from bqfl.node.status.report import describe, describe_change, describe_wait, read_last_report
+from bqfl.node.status.report import (
+    NOT_PRUNING,
+    describe,
+    describe_change,
+    describe_wait,
+    read_last_report,
+)
 from bqfl.node.storage.files import write_whole
 from bqfl.node.storage.home import Home
 
@@ -41,9 +47,12 @@ _LINK_HINTS = {
 
 
 class Reporter:
+    """Watches one node's core and links, logs what changes, and writes its `Report`."""
+
     def __init__(self, home: Home, core: Core, transport: Transport) -> None:
         self._home = home
         self._role = home.read_settings().role
+        self._keep_blocks = core.context.archive.keep_blocks
         self._core = core
         self._transport = transport
         self._write_at = self._log_block_at = -math.inf
@@ -53,6 +62,8 @@ class Reporter:
         self._links: dict[Name, str] = {}
         self._waiting, self._waiting_since = Waiting(), math.inf
         self._was_muted = core.store_guard.muted_through != 0
+        if self._keep_blocks and core.chain.state.rules == 1:
+            log.warning("%s", NOT_PRUNING)
 
     def on_commit(self, now: float, commit: Commit) -> None:
         chain = self._core.chain
@@ -99,7 +110,9 @@ class Reporter:
             pid=os.getpid(),
             finished=core.chain.is_finished,
             first_height=core.context.archive.first_height,
+            keep_blocks=self._keep_blocks,
             lacks=core.gate.lacks,
+            peers_lack=self._get_lacks(),
             forks=core.peers.forks,
             waiting_for=waiting.names,
             waiting_reason=waiting.reason,
@@ -116,6 +129,13 @@ class Reporter:
             written_at=time.time(),
         )
         write_whole(self._home.report_path, msgspec.json.encode(report), is_durable=False)
+
+    def _get_lacks(self) -> dict[Name, str]:
+        """These are the peers' own words, so they must not steer a terminal."""
+        lacks = {name: self._core.peers.get_lack(name) for name in self._links}
+        return {
+            name: "".join(filter(str.isprintable, lack)) for name, lack in lacks.items() if lack
+        }
 
     def _get_epsilon(self, learner: LoadedLearner | None) -> float | None:
         """Remembered, as it is slow to work out. It outlasts the learner of a finished task."""

@@ -19,7 +19,9 @@ def read_toml(path: Path, expected: type[T]) -> T:
     except OSError as error:
         raise NodeError(f"cannot read {path}: {error.strerror}") from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise NodeError(f"{path} is not valid: {error}; correct it") from error
+        is_misplaced = "$.peers" in str(error)  # as is any line added at the end of node.toml
+        cure = "correct it" + ", and put every setting above the line [peers]" * is_misplaced
+        raise NodeError(f"{path} is not valid: {error}; {cure}") from error
 
 
 def write_toml(path: Path, value: object, mode: int = 0o644) -> None:

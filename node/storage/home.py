@@ -55,7 +55,7 @@ class _Changes(Data, frozen=True):
 
 @dataclass(frozen=True)
 class Home(TaskFiles):
-    """The first task's files lie at its top, and each later task has a folder under `tasks`."""
+    """One node's folder. The first task's files lie at its top, and later ones under `tasks`."""
 
     @property
     def settings_path(self) -> Path:

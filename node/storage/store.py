@@ -1,26 +1,17 @@
-"""A node's SQLite store. Each write is one transaction, and on disk when it returns.
-
-The write-ahead log lets other programs read while the node writes. But people copy `chain.sqlite`
-without its log, or delete the log, so each block is moved into the main file as it is written.
-Votes are not, as that costs far more syncs, and peers can tell a node that it has lost them.
+"""The tables in which a node keeps its chain. Each write is one transaction.
 
 A store holds every block from `first_height` to its head. Earlier ones may be missing, after a
 snapshot or with `keep_blocks`. Saved *states* then let `verify` replay the blocks that are there.
 """
 
 import itertools
-import logging
-import os
-import sqlite3
 import time
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from bqfl.ledger.codec import BlobId, Hash, decode, encode
-from bqfl.ledger.errors import EncodingError
 from bqfl.ledger.genesis import Genesis
 from bqfl.ledger.records import Block, Commit, Header, Seal, Signed
 from bqfl.ledger.signing import read
@@ -29,16 +20,13 @@ from bqfl.node.core.events import Backfilled, Saved, SigningHistory, WorkerState
 from bqfl.node.core.limits import BATCH_BLOCKS_MAX, BATCH_BYTES
 from bqfl.node.core.records import Gossiped
 from bqfl.node.errors import NodeError
+from bqfl.node.storage.database import Database, pack
 from bqfl.node.storage.files import sync
 from bqfl.node.storage.timing import Timing
 
-log = logging.getLogger(__name__)
-
 STORE_FORMAT = 2
 
-_READER_WAIT_MS = 1000  # ours hold the store for one query at a time
-
-# Every BLOB is msgpack followed by its CRC-32, because SQLite does not notice a changed value.
+# Format 1, which a new store migrates from like any other. Each value is made by `pack`.
 _SCHEMA = """
 PRAGMA page_size = 4096;
 PRAGMA user_version = 1;
@@ -60,10 +48,6 @@ _ADDED_IN_FORMAT_2 = (
 _SAVED_STATES = 4  # among the blocks that are kept
 
 
-class DamagedStore(NodeError):
-    pass
-
-
 class BlockNotKept(NodeError):
     """No fault: it was pruned, or skipped by a snapshot."""
 
@@ -73,33 +57,28 @@ class Store:
 
     def __init__(self, path: Path, is_writer: bool = False, keep_blocks: int | None = None) -> None:
         self.keep_blocks = keep_blocks
-        self._path = path
         self._span: tuple[int, int] | None = None  # first height and head, if we are the writer
-        if not path.exists():
-            raise self._damaged("it is missing")
-        with self._explaining():
-            self._database = _connect(path, "mode=rw") if is_writer else _connect_reader(path)
-            self._database.execute("PRAGMA synchronous = FULL")
-            self._database.execute("PRAGMA fullfsync = ON")  # only macOS needs it, and heeds it
-            self._database.execute("PRAGMA secure_delete = OFF")  # or freed pages are written again
-            (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > STORE_FORMAT:
+        self._database = Database(path, is_writer)
+        if (version := self._database.get_pragma("user_version")) > STORE_FORMAT:
             raise NodeError(f"{path} has format {version}, from a later release; upgrade bqfl")
-        self._is_held_up = False
         if is_writer:
-            self._query("PRAGMA journal_mode = WAL")  # which a copy by VACUUM INTO has lost
+            self._database.query(
+                "PRAGMA journal_mode = WAL"
+            )  # which a copy by VACUUM INTO has lost
             if version == 1:
                 self._migrate()
+            if state := self._find("state", State):
+                self._span = self.first_height, state.height
+            if state and keep_blocks:  # now, since a finished chain adds no block
+                with self._database.transaction():
+                    self._set_span(self._prune(state, self.first_height), state.height)
+                self._database.shrink()
             self.checkpoint()
-            if self._query("SELECT 1 FROM facts WHERE name = 'state'"):
-                self._span = self.first_height, self.height
 
     @classmethod
     def create(cls, path: Path, genesis: Genesis, silent_through: int | None = 0) -> None:
-        database = sqlite3.connect(path)
-        database.executescript(_SCHEMA)
-        database.close()
-        with cls(path, is_writer=True) as store, store._database:
+        Database.create(path, _SCHEMA)
+        with cls(path, is_writer=True) as store, store._database.transaction():
             store._put("genesis hash", genesis.hash)
             store._put("state", Chain.start(genesis).state)
             store._put("memory", WorkerState())
@@ -115,10 +94,12 @@ class Store:
     def load(self, genesis: Genesis) -> Saved:
         """Reads no old block, so a restart takes as long at any height."""
         if self.get_genesis_hash() != genesis.hash:
-            raise NodeError(f"{self._path} belongs to another genesis; restore the home's own")
+            raise NodeError(
+                f"{self._database.path} belongs to another genesis; restore the home's own"
+            )
         state = self.get_state()
-        rows = self._query("SELECT record FROM journal ORDER BY rowid")
-        journal = tuple(self._unpack(record, Signed, "its journal") for (record,) in rows)
+        rows = self._database.query("SELECT record FROM journal ORDER BY rowid")
+        journal = tuple(self._database.unpack(record, Signed, "its journal") for (record,) in rows)
         return Saved(
             state,
             journal,
@@ -133,15 +114,15 @@ class Store:
         """SQLite applies a log to whichever main file it finds, even an older copy."""
         state = saved.state
         if any(decode(s.body, Gossiped).height != state.height + 1 for s in saved.journal):
-            raise self._damaged("its -wal file belongs to another copy of it")
+            raise self._database.damaged("its -wal file belongs to another copy of it")
         if state.height >= self.first_height:
             self.get_commit(state.height)
         if state.height and self.get_header(state.height).digest() != state.head:
-            raise self._damaged(f"block {state.height} is not its head")
+            raise self._database.damaged(f"block {state.height} is not its head")
 
     def write(self, writes: Writes, timings: Sequence[Timing] = ()) -> None:
-        with self._explaining(), self._database as database:
-            first_height = self.first_height
+        with self._database.transaction():
+            first_height = began_at = self.first_height
             if writes.snapshot:
                 seal, state = writes.snapshot
                 self._put("snapshot seal", seal)
@@ -152,40 +133,35 @@ class Store:
             if writes.state:
                 self._add_blocks(writes.commits, writes.state.height, timings)
                 self._put("state", writes.state)
-                database.execute("DELETE FROM journal")
+                self._database.query("DELETE FROM journal")
                 first_height = self._prune(writes.state, first_height)
-            if first_height != self.first_height:
-                self._put("first height", first_height)
-            blobs = ((blob.digest, _pack(content)) for blob, content in writes.blobs.items())
-            database.executemany("REPLACE INTO blobs VALUES (?, ?)", blobs)
+            for blob, content in writes.blobs.items():
+                self._database.query("REPLACE INTO blobs VALUES (?, ?)", blob.digest, pack(content))
             if writes.changes is not None:
                 self._put("changes", writes.changes)
-            records = ((_pack(record),) for record in writes.journal)
-            database.executemany("INSERT INTO journal VALUES (?)", records)
+            for record in writes.journal:
+                self._database.query("INSERT INTO journal VALUES (?)", pack(record))
             if writes.memory:
                 self._put("memory", writes.memory)
             if writes.silent_through or writes.has_forgotten:
                 self._put("silent through", writes.silent_through)
             if writes.history:
                 self._put("signing history", writes.history)
-        self._span = first_height, writes.state.height if writes.state else self.height
+            self._set_span(first_height, writes.state.height if writes.state else self.height)
+        if self.keep_blocks and first_height - began_at > self.keep_blocks:
+            self._database.shrink()
         if writes.state or writes.backfilled:
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        """Empties the log into the main file. A reader that stalls is waited for only once."""
-        self._query(f"PRAGMA busy_timeout = {0 if self._is_held_up else _READER_WAIT_MS}")
-        ((is_held_up, _, _),) = self._query("PRAGMA wal_checkpoint(TRUNCATE)")
-        if is_held_up and not self._is_held_up:
-            log.warning(
-                "another program is in the middle of reading %s; until it ends, the latest blocks "
-                "are in the -wal file beside it",
-                self._path,
-            )
-        self._is_held_up = bool(is_held_up)
+        self._database.checkpoint()
+
+    def at_one_moment(self) -> AbstractContextManager[None]:
+        """For reads that must agree while the node runs. Keep it short: it holds the node up."""
+        return self._database.transaction()
 
     def unmute(self) -> None:
-        with self._explaining(), self._database:
+        with self._database.transaction():
             self._put("silent through", 0)
 
     @property
@@ -198,10 +174,13 @@ class Store:
 
     def get_heights(self) -> list[int]:
         """Of every whole block, which may include some from before a gap."""
-        return [height for (height,) in self._query("SELECT height FROM blocks ORDER BY height")]
+        return [
+            height
+            for (height,) in self._database.query("SELECT height FROM blocks ORDER BY height")
+        ]
 
     def has_block(self, height: int) -> bool:
-        return bool(self._query("SELECT 1 FROM blocks WHERE height = ?", height))
+        return bool(self._database.query("SELECT 1 FROM blocks WHERE height = ?", height))
 
     def get_seal(self, height: int) -> Seal | None:
         with suppress(BlockNotKept):
@@ -216,7 +195,9 @@ class Store:
 
     def get_blob(self, blob: BlobId) -> bytes | None:
         rows = self._query_format_2("SELECT content FROM blobs WHERE digest = ?", blob.digest)
-        content: bytes | None = self._unpack(rows[0][0], bytes, "a plan or model") if rows else None
+        content: bytes | None = (
+            self._database.unpack(rows[0][0], bytes, "a plan or model") if rows else None
+        )
         return content
 
     def has_blob(self, blob: BlobId) -> bool:
@@ -225,14 +206,24 @@ class Store:
     def get_saved_state(self, height: int) -> State | None:
         """The state after that block, if it is one of the few that are saved."""
         rows = self._query_format_2("SELECT state FROM states WHERE height = ?", height)
-        state: State | None = self._unpack(rows[0][0], State, "a saved state") if rows else None
+        state: State | None = (
+            self._database.unpack(rows[0][0], State, "a saved state") if rows else None
+        )
         return state
+
+    def get_saved_heights(self) -> list[int]:
+        return [height for (height,) in self._query_format_2("SELECT height FROM states")]
+
+    def get_snapshot_seal(self) -> Seal | None:
+        """Of the latest snapshot that the store took, if it ever took one."""
+        seal: Seal | None = self._find("snapshot seal", Seal)
+        return seal
 
     def get_chain(self, genesis: Genesis) -> Chain:
         try:
             return Chain.load(genesis, self.get_state(), self.get_blob)
         except MissingPlan as error:
-            raise self._damaged("it lacks the plan of its task") from error
+            raise self._database.damaged("it lacks the plan of its task") from error
 
     def get_silent_through(self) -> int | None:
         height: int | None = self._get("silent through", int | None)
@@ -293,9 +284,10 @@ class Store:
         for index, commit in enumerate(commits):
             block, timing = commit.block, timings[index] if timings else Timing(time.time())
             parts = timing, block.header, commit.precommits, block.parameters, block.updates
-            self._database.execute(
+            self._database.query(
                 "INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
-                (last - len(commits) + 1 + index, *map(_pack, parts)),
+                last - len(commits) + 1 + index,
+                *map(pack, parts),
             )
 
     def _backfill(self, backfilled: Backfilled, first_height: int) -> int:
@@ -304,7 +296,7 @@ class Store:
         if backfilled.state.height + 1 < first_height:
             self._put("backfill", backfilled.state)
             return first_height
-        self._database.execute("DELETE FROM facts WHERE name = 'backfill'")
+        self._database.query("DELETE FROM facts WHERE name = 'backfill'")
         heights = set(self.get_heights())
         return next(h for h in range(first_height, 0, -1) if h - 1 not in heights)
 
@@ -313,23 +305,28 @@ class Store:
         node that lost its store would need every block."""
         if self.keep_blocks is None or state.rules == 1:
             return first_height
-        ((saved_at,),) = self._query("SELECT coalesce(max(height), 0) FROM states")
+        ((saved_at,),) = self._database.query("SELECT coalesce(max(height), 0) FROM states")
         if state.height - saved_at >= self.keep_blocks / _SAVED_STATES:
             self._save_state(state)
         last_dropped = state.height - self.keep_blocks
-        self._database.execute("DELETE FROM blocks WHERE height <= ?", (last_dropped,))
-        self._database.execute("DELETE FROM states WHERE height < ?", (last_dropped,))
-        self._database.execute("DELETE FROM facts WHERE name = 'backfill'")
+        self._database.query("DELETE FROM blocks WHERE height <= ?", last_dropped)
+        self._database.query("DELETE FROM states WHERE height <= ?", last_dropped)
+        self._database.query("DELETE FROM facts WHERE name = 'backfill'")
         return max(first_height, last_dropped + 1)
 
+    def _set_span(self, first_height: int, height: int) -> None:
+        if first_height != self.first_height:
+            self._put("first height", first_height)
+        self._span = first_height, height
+
     def _save_state(self, state: State) -> None:
-        self._database.execute("REPLACE INTO states VALUES (?, ?)", (state.height, _pack(state)))
+        self._database.query("REPLACE INTO states VALUES (?, ?)", state.height, pack(state))
 
     def _get_loose_seal(self, height: int) -> Seal | None:
         """Of a change or a snapshot whose block is not kept."""
         if height >= self.first_height or self.has_block(height):
             return None
-        seals = filter(None, [self._find("snapshot seal", Seal), *self.get_changes()])
+        seals = filter(None, [self.get_snapshot_seal(), *self.get_changes()])
         return next((seal for seal in seals if read(seal.header, Header).height == height), None)
 
     def _scan_for_changes(self) -> tuple[Seal, ...]:
@@ -341,93 +338,39 @@ class Store:
         return tuple(itertools.islice(seals, state.epoch if state else 0))
 
     def _migrate(self) -> None:
-        with self._explaining(), self._database as database:
-            self._put("changes", self._scan_for_changes())  # which begins the transaction
+        with self._database.transaction():
+            self._put("changes", self._scan_for_changes())
             for statement in _ADDED_IN_FORMAT_2:
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {STORE_FORMAT}")
+                self._database.query(statement)
+            self._database.query(f"PRAGMA user_version = {STORE_FORMAT}")
 
     def _put(self, name: str, value: object) -> None:
-        self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, _pack(value)))
+        self._database.query("REPLACE INTO facts VALUES (?, ?)", name, pack(value))
 
     def _get(self, name: str, expected: Any) -> Any:
-        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
-        return self._unpack(rows[0][0] if rows else None, expected, f"its {name}")
+        rows = self._database.query("SELECT value FROM facts WHERE name = ?", name)
+        return self._database.unpack(rows[0][0] if rows else None, expected, f"its {name}")
 
     def _find(self, name: str, expected: Any) -> Any:
         """For a fact that a store need not have."""
-        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
-        return self._unpack(rows[0][0], expected, f"its {name}") if rows else None
+        rows = self._database.query("SELECT value FROM facts WHERE name = ?", name)
+        return self._database.unpack(rows[0][0], expected, f"its {name}") if rows else None
 
     def _get_part(self, height: int, column: str, expected: Any) -> Any:
-        rows = self._query(f"SELECT {column} FROM blocks WHERE height = ?", height)
+        rows = self._database.query(f"SELECT {column} FROM blocks WHERE height = ?", height)
         if not rows and 0 < height < (first := self.first_height):
             raise BlockNotKept(
-                f"{self._path.parent} does not keep block {height}, only those from {first} on; "
-                "use a member's home that keeps them all"
+                f"{self._database.path.parent} does not keep block {height}, only those from "
+                f"{first} on; use a member's home that keeps them all"
             )
         if not rows:
-            raise self._damaged(f"block {height} is missing")
-        return self._unpack(rows[0][0], expected, f"block {height}")
-
-    def _query(self, sql: str, *arguments: object) -> list[Any]:
-        with self._explaining():
-            return self._database.execute(sql, arguments).fetchall()
+            raise self._database.damaged(f"block {height} is missing")
+        return self._database.unpack(rows[0][0], expected, f"block {height}")
 
     def _query_format_2(self, sql: str, *arguments: object) -> list[Any]:
         """A reader may meet format 1, and its node may migrate it at any time."""
-        return self._query(sql, *arguments) if self._query("PRAGMA user_version") != [(1,)] else []
-
-    def _unpack(self, blob: object, expected: Any, what: str) -> Any:
-        if not isinstance(blob, bytes) or _get_checksum(content := blob[:-4]) != blob[-4:]:
-            raise self._damaged(f"{what} fails its checksum")
-        try:
-            return decode(content, expected)
-        except EncodingError as error:
-            raise self._damaged(f"{what} holds {error}") from error
-
-    def _damaged(self, problem: str) -> DamagedStore:
-        cure = f"run `bqfl rebuild {self._path.parent}` to fetch the chain from peers"
-        return DamagedStore(f"the store {self._path} is damaged ({problem}); {cure}")
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            kind = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if kind in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-                cure = "free some space or repair the disk, then start the node again"
-            elif kind in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
-                cure = "check its owner and mode, and that no other program has it open"
-            else:
-                raise self._damaged(str(error)) from error
-            raise NodeError(f"cannot use {self._path} ({error}); {cure}") from error
-
-
-def _connect(path: Path, options: str) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True)
-
-
-def _connect_reader(path: Path) -> sqlite3.Connection:
-    """SQLite reads through a log and its index, which it cannot create in a read-only folder.
-
-    A running node always has both. So if either is missing, there is nobody to share locks with.
-    """
-    wal, index = Path(f"{path}-wal"), Path(f"{path}-shm")
-    if os.access(path.parent, os.W_OK) or (wal.exists() and index.exists()):
-        return _connect(path, "mode=ro")
-    if not wal.exists():
-        return _connect(path, "immutable=1")  # which would ignore a log
-    database = _connect(path, "mode=ro&vfs=unix-none")
-    database.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
-    return database
-
-
-def _pack(value: object) -> bytes:
-    content = encode(value)
-    return content + _get_checksum(content)
-
-
-def _get_checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(4)
+        return (
+            self._database.query(sql, *arguments)
+            if self._database.get_pragma("user_version") > 1
+            else []
+        )

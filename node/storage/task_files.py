@@ -17,6 +17,8 @@ def get_spec(task: Task) -> Spec:
 
 @dataclass(frozen=True)
 class TaskFiles:
+    """A folder with one task's samples and code, which are checked as they are read."""
+
     path: Path
 
     @property

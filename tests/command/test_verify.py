@@ -117,7 +117,10 @@ def write_chains(path, alter=None):
             is_altered = alter and (name, height) == ("worker-5", ALTERED_HEIGHT)
             with Store(home.store_path, is_writer=True) as store:
                 store.write(
-                    Writes([alter(chain, commit) if is_altered else commit], executed.chain.state)
+                    Writes(
+                        commits=[alter(chain, commit) if is_altered else commit],
+                        state=executed.chain.state,
+                    )
                 )
         chain = executed.chain
     return homes

@@ -19,8 +19,9 @@ from bqfl.node.net.transport import Transport
 from bqfl.node.process.runtime import Runtime
 from bqfl.node.sim.toy import ToyLearner
 from bqfl.node.status import rebuilding
+from bqfl.node.storage.database import DamagedStore
 from bqfl.node.storage.home import Home
-from bqfl.node.storage.store import DamagedStore, Store
+from bqfl.node.storage.store import Store
 from tests.support import blocks
 from tests.support.clusters import ROOT, get_height, make_toy_cluster, wait_until
 
@@ -36,7 +37,7 @@ def make_writes(count):
     chain = blocks.start(**SMALL)
     for _ in range(count):
         executed = blocks.execute(chain)
-        yield Writes([blocks.certify(chain, executed.block)], executed.chain.state)
+        yield Writes(commits=[blocks.certify(chain, executed.block)], state=executed.chain.state)
         chain = executed.chain
 
 
@@ -72,7 +73,9 @@ def test_on_a_stalled_chain_the_main_file_has_the_votes_too(toys, tmp_path):
 
 def test_an_older_copy_under_a_newer_log_is_refused(home, tmp_path):
     first, second = make_writes(2)
-    record = blocks.update(Chain(home.read_genesis(), second.state), "worker-0").signed
+    record = blocks.update(
+        Chain.start(home.read_genesis()).with_state(second.state), "worker-0"
+    ).signed
     with Store(home.store_path, is_writer=True) as store:
         store.write(first)
         old = copy_files(home, tmp_path / "old")
@@ -85,7 +88,7 @@ def test_an_older_copy_under_a_newer_log_is_refused(home, tmp_path):
 
 
 def test_a_reader_that_stalls_does_not_stop_the_writer(home, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("bqfl.node.storage.store._READER_WAIT_MS", 1)
+    monkeypatch.setattr("bqfl.node.storage.database._READER_WAIT_MS", 1)
     *early, last = make_writes(3)
     with Store(home.store_path, is_writer=True) as store:
         with closing(sqlite3.connect(home.store_path)) as reader:
@@ -216,5 +219,5 @@ def test_nothing_signed_is_sent_before_the_store_has_it(toys, monkeypatch):
     monkeypatch.setattr("gc.freeze", lambda: None)
     with ExitStack() as resources:
         runtime = Runtime(home, genesis, resources, Watched)
-        runtime.run(lambda: ToyLearner("worker-0"))
+        runtime.run(lambda chain: ToyLearner("worker-0"))
     assert checked

@@ -48,7 +48,7 @@ class Intruder:
 
     def get_chain(self):
         with Store(self.home.store_path) as store:
-            return Chain(self.genesis, store.get_state())
+            return store.get_chain(self.genesis)
 
     def get_peak_memory(self):
         pid = self.cluster.processes[TARGET].pid
