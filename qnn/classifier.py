@@ -1,6 +1,6 @@
 """Builds, from a `Spec`, the encoder, model and strategy that it describes."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from bqfl.qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
 from bqfl.qnn.networks.quantum import QuantumNetwork
 from bqfl.qnn.scores import Scores, Tally
 from bqfl.qnn.spec import Perceptron, Quantum, Spec
+
+if TYPE_CHECKING:
+    from bqfl.qnn.methods.accounting import Accountant
 
 
 class Predictor(Protocol):
@@ -62,13 +65,18 @@ class Classifier:
         predictions = self.predict(parameters, encoded.inputs)
         return Tally(self.spec.classes, encoded.labels, predictions).scores
 
-    def make_strategy(self, encoded_shard: Samples, first_parameters: Floats) -> Strategy:
+    def make_strategy(
+        self,
+        encoded_shard: Samples,
+        first_parameters: Floats,
+        accountant: "Accountant | None" = None,
+    ) -> Strategy:
         """The others are imported on demand, since their libraries take seconds to load."""
         arguments = self.spec, self.model, encoded_shard, self.reference
         if self.spec.privacy:
             from bqfl.qnn.methods.private import PrivateStrategy
 
-            return PrivateStrategy(*arguments)
+            return PrivateStrategy(*arguments, accountant)
         if self.spec.strategy == "grad":
             return GradientStrategy(*arguments)
         from bqfl.qnn.methods.avg import AveragingStrategy

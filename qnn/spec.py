@@ -78,11 +78,13 @@ class Inputs(_Stored, frozen=True):
 
 
 class Privacy(_Stored, frozen=True):
-    """Each worker's (epsilon, delta) budget, which pays for `releases` updates."""
+    """Each worker's (epsilon, delta) budget for a sample, over all the tasks of a chain. What
+    earlier ones have left pays for `releases` updates."""
 
     epsilon: float
     delta: float
     releases: int
+    spent: tuple[float, ...] = ()  # by earlier tasks, on samples that may have changed hands
 
 
 class Spec(_Stored, frozen=True):

@@ -5,9 +5,9 @@ from bqfl.ledger.genesis import CHAIN_FORMAT, Plan
 from bqfl.ledger.records import Approval
 from bqfl.ledger.state import Chain
 from bqfl.ledger.transactions.changes import check_change, read_next_plan
-from bqfl.node.storage.files import make_folder, sync, write_toml, write_whole
+from bqfl.node.storage.files import make_folder, write_toml, write_whole
 from bqfl.node.storage.home import Home
-from bqfl.node.storage.task_files import TaskFiles
+from bqfl.node.storage.task_files import TaskFiles, write_samples
 from bqfl.qnn.data.samples import Samples
 
 
@@ -42,10 +42,7 @@ def add_task(
         write_whole(files.circuit_path, code)
     for samples, path in ((shard, files.shard_path), (reference, files.reference_path)):
         if samples is not None:
-            samples.save(partial := path.with_name(f".{path.name}"))  # a node may be reading
-            sync(partial)
-            partial.replace(path)
-    sync(files.path)
+            write_samples(path, samples)
     return files
 
 

@@ -13,6 +13,7 @@ from bqfl.qnn.data.samples import Samples
 
 if TYPE_CHECKING:
     from bqfl.qnn.classifier import Classifier
+    from bqfl.qnn.methods.accounting import Accountant
 
 
 class Assembly:
@@ -27,11 +28,18 @@ class Assembly:
         )
 
     def make_learner(
-        self, plan: Plan, classifier: "Classifier", shard: Samples | None, reference: Samples
+        self,
+        plan: Plan,
+        classifier: "Classifier",
+        shard: Samples | None,
+        reference: Samples,
+        accountant: "Accountant | None" = None,
     ) -> LoadedLearner:
         from bqfl.node.process.learner import QnnLearner
 
-        make_honest = functools.partial(QnnLearner, plan, self._name, classifier)
+        make_honest = functools.partial(
+            QnnLearner, plan, self._name, classifier, accountant=accountant
+        )
         if self._attack is None:
             return make_honest(shard)
         from bqfl.node.attacks.learners import HostileLearner

@@ -1,6 +1,7 @@
 """Joins the core's jobs to `qnn`. Importing this module loads JAX."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,20 +14,30 @@ from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.secret import derive_random
 
+if TYPE_CHECKING:
+    from bqfl.qnn.methods.accounting import Accountant
+
 _COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
 _LENIENT_ATTEMPTS = 8  # by then a quality of q counts as 2q + 1
 
 
 class QnnLearner:
     def __init__(
-        self, plan: Plan, name: Name, classifier: Classifier, shard: Samples | None
+        self,
+        plan: Plan,
+        name: Name,
+        classifier: Classifier,
+        shard: Samples | None,
+        accountant: "Accountant | None" = None,
     ) -> None:
         self.classifier = classifier
         self._plan = plan
         self._name = name
         self._trains = shard is not None
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
-        self.strategy = classifier.make_strategy(encoded, unpack_vector(plan.parameters))
+        self.strategy = classifier.make_strategy(
+            encoded, unpack_vector(plan.parameters), accountant
+        )
         privacy = classifier.spec.privacy
         self.releases_max = privacy.releases if privacy else math.inf
         self._secret = encoded.digest()

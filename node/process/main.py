@@ -13,6 +13,7 @@ from bqfl.node.core.jobs import LoadedLearner
 from bqfl.node.errors import MissingInput
 from bqfl.node.observer.server import serve
 from bqfl.node.process.assembly import Assembly
+from bqfl.node.process.budget import get_starts, read_budgets
 from bqfl.node.process.runtime import Runtime
 from bqfl.node.process.supervision import Supervision
 from bqfl.node.storage.home import Home
@@ -43,7 +44,9 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path
         if compiled:
             read_compiled(compiled)
         classifier = Classifier(spec, reference, code)
-        learner = assembly.make_learner(chain.plan, classifier, shard, reference)
+        budgets = read_budgets(home, genesis, get_starts(chain.state)) if shard else None
+        accountant = budgets[-1].record_use(shard) if budgets and shard else None
+        learner = assembly.make_learner(chain.plan, classifier, shard, reference, accountant)
         learner.warm_up()
         return learner
 

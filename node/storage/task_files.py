@@ -6,6 +6,7 @@ from pathlib import Path
 from bqfl.ledger.codec import decode, sha256
 from bqfl.ledger.genesis import Task
 from bqfl.node.errors import MissingInput, NodeError
+from bqfl.node.storage.files import sync
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.spec import Quantum, Spec
 
@@ -42,6 +43,11 @@ class TaskFiles:
     def circuit_path(self) -> Path:
         return self.path / "circuit.py"
 
+    @property
+    def used_path(self) -> Path:
+        """The shards that were replaced, and what each shard has spent of a privacy budget."""
+        return self.path / "used"
+
     def get_version(self) -> tuple[int, ...]:
         """Changes whenever a file that training needs does."""
         paths = self.reference_path, self.shard_path, self.circuit_path
@@ -70,6 +76,14 @@ def read_circuit(path: Path, spec: Spec) -> bytes | None:
             f"{path} is not the circuit whose hash is on the chain; get the agreed file"
         )
     return code
+
+
+def write_samples(path: Path, samples: Samples) -> None:
+    """A reader sees the old samples or the new, and never a part."""
+    samples.save(partial := path.with_name(f".{path.name}"))
+    sync(partial)
+    partial.replace(path)
+    sync(path.parent)
 
 
 def _require(path: Path, what: str) -> Path:

@@ -9,51 +9,34 @@ import math
 import secrets
 
 import numpy as np
-from dp_accounting import dp_event, mechanism_calibration, rdp
 
 from bqfl.qnn.arrays import Array, Floats, Mask, dot, norm
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.accounting import Accountant, get_sampling_rate
 from bqfl.qnn.methods.base import Assessment, Contribution
 from bqfl.qnn.methods.grad import GradientStrategy, get_mask
 from bqfl.qnn.model import Model
-from bqfl.qnn.spec import Privacy, Spec
+from bqfl.qnn.spec import Spec
 
 _COUNT_WEIGHT = 0.2
 _SENSITIVITY = math.hypot(1, _COUNT_WEIGHT)
 _COUNT_DEVIATIONS_MIN = 3  # a smaller noisy count is reported as none
-_ORDERS = [2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, 256, 512]
-
-
-class Accountant:
-    """Google's Renyi accountant, with the least noise that keeps all releases within budget."""
-
-    def __init__(self, privacy: Privacy, sampling_rate: float) -> None:
-        self._delta, self._rate = privacy.delta, sampling_rate
-        self.noise_multiplier: float = mechanism_calibration.calibrate_dp_mechanism(
-            lambda: rdp.RdpAccountant(_ORDERS),
-            lambda multiplier: self._get_event(multiplier, privacy.releases),
-            privacy.epsilon,
-            privacy.delta,
-            mechanism_calibration.LowerEndpointAndGuess(0.01, 2),
-        )
-
-    def get_epsilon(self, releases: int) -> float:
-        if not releases:
-            return 0.0
-        spent = rdp.RdpAccountant(_ORDERS).compose(self._get_event(self.noise_multiplier, releases))
-        return float(spent.get_epsilon(self._delta))
-
-    def _get_event(self, multiplier: float, releases: int) -> dp_event.DpEvent:
-        one = dp_event.PoissonSampledDpEvent(self._rate, dp_event.GaussianDpEvent(multiplier))
-        return dp_event.SelfComposedDpEvent(one, releases)
 
 
 class PrivateStrategy(GradientStrategy):
-    def __init__(self, spec: Spec, model: Model, shard: Samples, reference: Samples) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        model: Model,
+        shard: Samples,
+        reference: Samples,
+        accountant: Accountant | None = None,
+    ) -> None:
+        """`accountant` is for this shard. Without one, its samples have spent nothing yet."""
         assert spec.privacy
         super().__init__(spec, model, shard, reference)
-        self._rate = min(1.0, spec.batch_size / max(len(shard.labels), 1))
-        self.accountant = Accountant(spec.privacy, self._rate)
+        self._rate = get_sampling_rate(spec.batch_size, len(shard.labels))
+        self.accountant = accountant or Accountant(spec.privacy, self._rate)
 
     def train(
         self, parameters: Floats, held: Mask, memory: bytes, random: np.random.Generator

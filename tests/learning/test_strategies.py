@@ -6,7 +6,7 @@ import pytest
 from bqfl.launcher.setup.settings import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import norm
-from bqfl.qnn.methods.private import Accountant
+from bqfl.qnn.methods.accounting import Accountant
 from bqfl.qnn.spec import Privacy
 
 DATA = TaskSetup(resolve({}))

@@ -1,0 +1,55 @@
+"""Tells whether two sets hold any of the same samples, whatever their labels or their order."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.data.raw import fold
+
+
+class Rows(NamedTuple):
+    inputs: Array
+    columns: tuple[str, ...] = ()  # if they are a table's, and it names them
+
+
+def find_copies(rows: Rows, among: Rows) -> Array:
+    """Marks each row that equals one of the others, in all the columns that both have."""
+    aligned = _align(rows, among)
+    return _match(*aligned) if aligned else np.zeros(len(rows.inputs), bool)
+
+
+def may_overlap(first: Rows, second: Rows) -> bool:
+    """Errs towards yes. Half a row is enough, so that a corrected column hides nothing."""
+    if aligned := _align(first, second):
+        halves = (np.array_split(values, min(2, values.shape[1]), axis=1) for values in aligned)
+        return any(_match(*pair).any() for pair in zip(*halves, strict=True))
+    # Images may have been resized or laid out as a table, and unnamed columns dropped.
+    is_one_kind = first.inputs.ndim == second.inputs.ndim
+    is_one_size = first.inputs[:1].size == second.inputs[:1].size
+    return is_one_size or (is_one_kind and not (first.columns and second.columns))
+
+
+def _align(first: Rows, second: Rows) -> tuple[Array, Array] | None:
+    """Two tables with the same columns, if they can be compared."""
+    ours, theirs = ({fold(n): i for i, n in enumerate(rows.columns)} for rows in (first, second))
+    if shared := [name for name in ours if name in theirs]:
+        return (
+            first.inputs[:, [ours[name] for name in shared]],
+            second.inputs[:, [theirs[name] for name in shared]],
+        )
+    if first.inputs.shape[1:] != second.inputs.shape[1:]:
+        return None
+    width = int(np.prod(first.inputs.shape[1:]))
+    return first.inputs.reshape(-1, width), second.inputs.reshape(-1, width)
+
+
+def _match(values: Array, others: Array) -> Array:
+    known = set(_hash_rows(others))
+    return np.fromiter((row in known for row in _hash_rows(values)), bool, len(values))
+
+
+def _hash_rows(values: Array) -> Iterator[int]:
+    """Adding zero turns -0 into 0."""
+    return (hash((row.astype(np.float32) + 0).tobytes()) for row in values)
