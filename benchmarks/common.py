@@ -14,8 +14,8 @@ import psutil
 
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.local.launch import launch
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import resolve
 from tests.support.clusters import BQFL, ROOT
 
 _PEERS_PYTHON = ROOT / ".venv-peers/bin/python"

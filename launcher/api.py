@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bqfl.launcher.errors import ERRORS, UserError
 from bqfl.launcher.local.run import Summary, run_silently
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.continuation import decide
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.settings import check_settings
 from bqfl.ledger.codec import unpack_vector
@@ -28,12 +29,13 @@ class Prediction(NamedTuple):
     probabilities: Array  # [sample, class], in the order of `OpenChain.classes`
 
 
-def run(out: str | Path | None = None, **settings: Any) -> Summary:
+def run(out: str | Path | None = None, *, next_task: bool = False, **settings: Any) -> Summary:
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
     given = check_settings(settings)
     with claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
-        summary = run_silently(folder, folder.get_task(given))
+        request = decide(folder, given, next_task, sums_up=True)
+        summary = run_silently(folder, request.task, request.is_next)
     for warning in summary.warnings:
         warnings.warn(f"{path}: {warning}", stacklevel=2)
     return summary

@@ -72,7 +72,8 @@ def _run_command() -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bqfl.qnn").setLevel(logging.INFO)
     try:
-        return int(bqfl.main(prog_name="bqfl", standalone_mode=False) or 0)
+        # `bqfl run` forks its nodes, which start again at `main`.
+        return int(bqfl.main(prog_name="bqfl", standalone_mode=False, obj=main) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 2

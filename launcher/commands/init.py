@@ -4,14 +4,17 @@ from typing import Any
 
 import click
 
-from bqfl.launcher.commands.options import PATH, task_options
+from bqfl.launcher.commands.options import PATH, next_task_option, task_options
 from bqfl.launcher.deploy import docker
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.continuation import decide, describe_kept, prepare
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.disk import describe_bytes, estimate_home_bytes
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.hosts import HTTP, on_loopback, parse_addresses, parse_assignments
-from bqfl.launcher.setup.settings import TaskSettings, get_roles, read_config, resolve
+from bqfl.launcher.setup.members import get_roles
+from bqfl.launcher.setup.settings import TaskSettings, read_config
 from bqfl.ledger.state import Chain
 from bqfl.node.net.addresses import Address
 
@@ -24,6 +27,7 @@ _MOUNTED_TASK = Path("/task/task.toml")
 @click.option("--compose", is_flag=True, help="Write only DIR/docker-compose.yml.")
 @click.option("--swarm", metavar="HOST,...", help="Also write a Swarm stack; or NAME=HOST,...")
 @click.option("--in-compose", is_flag=True, hidden=True)
+@next_task_option
 @task_options()
 def init(
     given: dict[str, Any],
@@ -32,12 +36,16 @@ def init(
     compose: bool,
     swarm: str | None,
     in_compose: bool,
+    next_task: bool,
 ) -> None:
     """Write a home for each node, to run on other machines.
 
     A home holds that node's key, its settings, genesis and its own data.
     Without --hosts, all nodes are set to run on this machine. For parties who should never see
     each other's keys or data, start from `bqfl card` instead.
+
+    On a DIR that holds the homes already, a higher --rounds or --next-task writes the new files
+    and each member's approval into them. The nodes make the change when they next run.
 
     \b
     Example:
@@ -53,8 +61,15 @@ def init(
             | given
             | {"observe": True}
         )
-        if target.is_set_up:
+        if target.is_set_up and not next_task:
             return _confirm_compose(target, given)
+    if next_task or (target.is_set_up and "rounds" in given):
+        if hosts is not None or compose or swarm is not None:
+            raise UserError(
+                "more rounds and the next task use the homes as they are; drop --hosts, --compose "
+                "and --swarm, or choose a new or empty folder"
+            )
+        return _carry_on(target, given, next_task)
     task = resolve(given)
     if compose:
         return _write_compose(folder, task, given)
@@ -83,6 +98,19 @@ def init(
     return None
 
 
+def _carry_on(target: RunFolder, given: dict[str, Any], next_task: bool) -> None:
+    request = decide(target, given, next_task)
+    chain = prepare(target, request)
+    click.echo(
+        f"the homes in {target.path} are ready for task {chain.state.task_number} of chain "
+        f"{chain.genesis.hash.hex()[:16]}, with {chain.task.rounds} rounds"
+    )
+    if request.is_next:
+        click.echo(describe_kept(request))
+    click.echo(f"each will need about {describe_bytes(estimate_home_bytes(chain))} more of disk")
+    click.echo(f"next: run each home with `bqfl node HOME`, or `bqfl run --out {target.path}`")
+
+
 def _render_swarm(placement: dict[str, str]) -> dict[str, str]:
     return {
         "stack.yml": docker.render_stack(placement),
@@ -99,7 +127,7 @@ def _place(swarm: str, names: list[str]) -> dict[str, str]:
 
 def _confirm_compose(target: RunFolder, given: dict[str, Any]) -> None:
     try:
-        target.read_setup(given)
+        prepare(target, decide(target, given))
     except UserError as error:
         cure = "to discard it and start afresh, run `docker compose down --volumes`"
         raise UserError(f"{error}; {cure}") from error

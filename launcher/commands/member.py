@@ -7,7 +7,7 @@ from bqfl.launcher.commands.options import FILE, PATH
 from bqfl.launcher.deploy.parties import Card, load_card
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.hosts import parse_addresses
-from bqfl.launcher.setup.task_setup import make_member
+from bqfl.launcher.setup.members import make_member
 from bqfl.ledger.records import Approval, Transfer
 from bqfl.ledger.transactions.membership import get_members_after
 from bqfl.ledger.transactions.stake import check_transfer

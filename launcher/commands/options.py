@@ -8,19 +8,19 @@ from typing import Any
 import click
 from msgspec import inspect
 
-from bqfl.launcher.setup.settings import (
-    STRATEGY_DEFAULTS,
-    TaskSettings,
-    get_flag,
-    override,
-    read_config,
-)
+from bqfl.launcher.setup.defaults import STRATEGY_DEFAULTS, override
+from bqfl.launcher.setup.settings import TaskSettings, get_flag, read_config
 
 Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+next_task_option = click.option(
+    "--next-task",
+    is_flag=True,
+    help="Start another task on the same chain. What you named for the last task is kept.",
+)
 device_option = click.option(
     "--device",
     type=click.Choice(["cpu", "gpu"], case_sensitive=False),

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from bqfl.launcher.commands.options import FILE, PATH, task_options
 from bqfl.launcher.deploy.parties import Card, Invitation, load_card, load_invitation
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import populate_home
 from bqfl.launcher.setup.hosts import get_bind, parse_addresses
-from bqfl.launcher.setup.settings import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import Name
 from bqfl.ledger.genesis import Genesis

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bqfl.launcher.commands.options import PATH, device_option, task_options
+from bqfl.launcher.commands.options import PATH, device_option, next_task_option, task_options
 from bqfl.launcher.commands.verify import print_audit
 from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.continuation import decide, describe_kept
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import get_roles
+from bqfl.launcher.setup.members import get_roles
 from bqfl.ledger.members import get_faulty_max, get_quorum
 from bqfl.node.net.addresses import Address
 from bqfl.node.observer.server import get_url
+from bqfl.node.storage.home import find_homes
 from bqfl.qnn.engine.backend import Device, use_device
 
 if TYPE_CHECKING:
@@ -26,40 +28,56 @@ if TYPE_CHECKING:
 @click.option("--out", type=PATH, help="Folder to create, or to resume.  [default: runs/1, 2, ...]")
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="First loopback port.")
 @click.option("--chaos", metavar="SEED|FILE", help="Kill, freeze and partition on a schedule.")
+@next_task_option
 @device_option
 @task_options()
 def run(
-    given: dict[str, Any], out: Path | None, port: int | None, chaos: str | None, device: Device
+    given: dict[str, Any],
+    out: Path | None,
+    port: int | None,
+    chaos: str | None,
+    next_task: bool,
+    device: Device,
 ) -> int:
     """Train on this machine, with one process for each node.
 
     Shows progress, stops the nodes when the task is done, and writes summary.json. A node that
     you kill stays down while the others go on. Ctrl-C stops them all; the same --out resumes.
+    With the same --out, a higher --rounds trains on, and --next-task starts another task.
 
     \b
     Examples:
       bqfl run --data mnist --seed 1
       bqfl run --strategy avg --classes-per-worker 4
       bqfl run --chaos 7
+      bqfl run --out runs/1 --next-task --layers 32
     """
     use_device(device)
-    from bqfl.launcher.cli import main
     from bqfl.launcher.local import run as local
     from bqfl.launcher.local.chaos import load_schedule
     from bqfl.launcher.local.launch import launch
     from bqfl.launcher.local.views import open_view
 
     catch_interrupts()
-    folder = RunFolder(click.get_current_context().with_resource(claim(out)))
-    task = folder.get_task(given)
-    names = list(get_roles(task))
+    context = click.get_current_context()
+    folder = RunFolder(context.with_resource(claim(out)))
+    request = decide(folder, given, next_task, sums_up=True)
+    task, names = request.task, list(get_roles(request.task))
+    if folder.is_set_up:
+        names = [home.read_settings().name for home in find_homes(folder.path)]
     voters = task.workers + task.miners
     spare = voters - get_quorum(voters, get_faulty_max(voters, task.byzantine))
     faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
     resuming = f"`bqfl run --out {folder.path}` resumes"
-    with launch(folder, task, port, device, main) as launched:
+    with launch(folder, task, port, device, context.obj, request.is_next) as launched:
         homes = list(launched.cluster.homes.values())
-        click.echo(f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}")
+        number = launched.start.state.task_number
+        about = f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}"
+        click.echo(f"task {number}: {about}" if number > 1 else about)
+        if request.is_next:
+            click.echo(describe_kept(request))
+        elif next_task:
+            click.echo(f"task {number} is unfinished and has these settings, so this resumes it")
         observer = next((home for home in homes if home.read_settings().role == "observer"), None)
         url = observer and get_url(Address.parse(observer.read_settings().http))
         if url:

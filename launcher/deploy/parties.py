@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.task_setup import Applicant
+from bqfl.launcher.setup.members import Applicant
 from bqfl.ledger.codec import Data, Name, decode, encode
 from bqfl.ledger.errors import RuleError
 from bqfl.ledger.genesis import Genesis, check_genesis

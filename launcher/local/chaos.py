@@ -70,6 +70,8 @@ def _draw_schedule(
 
 
 class Chaos:
+    """Strikes a cluster with each fault as its round comes, and undoes it in time."""
+
     def __init__(
         self, cluster: Cluster, faults: Sequence[Fault], say: Callable[[str], None]
     ) -> None:

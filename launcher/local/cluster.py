@@ -24,6 +24,8 @@ _STOP_WAIT_S = 5.0
 
 
 class Cluster:
+    """The processes of a folder's nodes. Leaving its `with` block stops them all."""
+
     def __init__(
         self,
         homes: Iterable[Home],

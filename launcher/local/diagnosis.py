@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.ledger.records import Header
-from bqfl.node.storage.home import Home
+from bqfl.node.storage.task_files import TaskFiles
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
@@ -29,13 +29,13 @@ def is_poor(tally: Tally) -> bool:
     return tally.is_at_chance or bool(get_missed(tally))
 
 
-def read_holdings(homes: Mapping[str, Home], class_count: int) -> dict[str, Array]:
+def read_holdings(files: Mapping[str, TaskFiles], class_count: int) -> dict[str, Array]:
     """Each worker's samples by class. The chain knows nothing of a worker that never sent."""
     holdings = {}
-    for name, home in homes.items():
+    for name, each in files.items():
         with suppress(OSError, LearningError):
             holdings[name] = np.bincount(
-                Samples.load(home.shard_path).labels, minlength=class_count
+                Samples.load(each.shard_path).labels, minlength=class_count
             )
     return holdings
 
@@ -78,16 +78,19 @@ class _Turnout:
 
     def __init__(self, headers: Iterable[Header]) -> None:
         self.rounds = 0
+        self._seen: set[int] = set()  # the rounds whose blocks are kept
         self._counts: Counter[tuple[str, str]] = Counter()
         self._last_heard: dict[str, int] = {}
         for header in headers:
             self.rounds = header.rounds_trained
+            self._seen.add(self.rounds)
             for outcome in header.outcomes:
                 self._counts[outcome.worker, outcome.standing] += 1
                 self._last_heard[outcome.worker] = self.rounds
 
     def blame(self, workers: Iterable[str], aside: str = "") -> Iterator[str]:
-        allowed = _ABSENCE_SHARE_MAX * self.rounds
+        seen = len(self._seen - {0})
+        allowed = _ABSENCE_SHARE_MAX * seen
         for worker in workers:
             accepted, refused = (self._counts[worker, each] for each in ("accepted", "refused"))
             if worker not in self._last_heard:
@@ -96,8 +99,8 @@ class _Turnout:
                 yield f"{worker}{aside} had {refused} of {accepted + refused} updates refused"
             elif self.rounds - self._last_heard[worker] > allowed:
                 yield f"{worker}{aside} sent nothing after round {self._last_heard[worker]}"
-            elif self.rounds - accepted > allowed:
-                yield f"{worker}{aside} took part in only {accepted} of {self.rounds} rounds"
+            elif seen - accepted > allowed:
+                yield f"{worker}{aside} took part in only {accepted} of {seen} rounds"
 
 
 def _blame_rarity(index: int, holdings: Mapping[str, Array]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """From a task to running nodes, as quickly as can be."""
 
+import functools
 import gc
 import importlib
 import tempfile
@@ -7,27 +8,36 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.local import forks
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.setup import hosts
+from bqfl.launcher.setup.continuation import Request, prepare
 from bqfl.launcher.setup.disk import check_disk
 from bqfl.launcher.setup.folder import RunFolder, with_addresses
-from bqfl.launcher.setup.settings import TaskSettings, get_roles
+from bqfl.launcher.setup.members import get_roles
+from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.state import Chain
 from bqfl.node.net.addresses import Address
-from bqfl.node.status.chains import StoredChain
+from bqfl.node.status.chains import get_furthest
 from bqfl.node.storage.home import find_homes
+from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.engine.backend import Device, writing_compiled
+
+if TYPE_CHECKING:
+    from bqfl.qnn.classifier import Classifier
 
 
 class Launch(NamedTuple):
+    """A run whose nodes have been started."""
+
     folder: RunFolder
     task: TaskSettings
     cluster: Cluster
-    start: Chain
+    start: Chain  # with any change that the nodes are about to make
     began_at: float
 
 
@@ -38,6 +48,7 @@ def launch(
     port: int | None = None,
     device: Device = "cpu",
     main: Callable[[], object] | None = None,
+    is_next: bool = False,
 ) -> Iterator[Launch]:
     """With the command's `main`, nodes start as forks. `forks.py` says when that is safe."""
     began_at = time.time()
@@ -52,10 +63,10 @@ def launch(
         def set_up() -> Chain:
             if is_new:
                 folder.create(task, addresses, http)
-            with StoredChain.longest(folder.path) as stored:
-                check_disk(folder.path, stored.get_tip())
-                _compile(stored, Path(compiled))
-                return stored.get_tip()
+            check = functools.partial(check_disk, folder.path)
+            check(start := prepare(folder, Request(task, is_next), check))
+            _compile(folder, start, Path(compiled))
+            return start
 
         if main:
             _import_for_nodes(task)
@@ -95,8 +106,18 @@ def _import_for_nodes(task: TaskSettings) -> None:
     gc.freeze()  # or the collector would write to every shared page
 
 
-def _compile(stored: StoredChain, folder: Path) -> None:
+def load_classifier(folder: RunFolder, chain: Chain) -> tuple["Classifier", Samples]:
+    """And the reference set, of a task that the stores need not know of yet."""
+    from bqfl.qnn.classifier import Classifier
+
+    home, spec = get_furthest(find_homes(folder.path)), get_spec(chain.task)
+    files = home.get_task_files(chain.state.task_number, chain.state.plan_id)
+    reference = files.read_reference(chain.task)
+    return Classifier(spec, reference, files.read_circuit(spec)), reference
+
+
+def _compile(folder: RunFolder, chain: Chain, compiled: Path) -> None:
     from bqfl.node.process.learner import QnnLearner
 
-    with writing_compiled(folder):
-        QnnLearner(stored.genesis.plan, "", stored.classifier, stored.reference).warm_up()
+    with writing_compiled(compiled):
+        QnnLearner(chain.plan, "", *load_classifier(folder, chain)).warm_up()

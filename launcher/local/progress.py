@@ -4,23 +4,28 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from bqfl.launcher.errors import UserError
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Header
 from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
 from bqfl.node.errors import NodeError
-from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.report import Report, describe_wait, read_report
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.store import Store
 from bqfl.qnn.data.samples import Samples
 
+if TYPE_CHECKING:
+    from bqfl.qnn.classifier import Classifier
+
 _REST_S = 2.0  # between evaluations, so that watching does not slow the run
 
 
 class RunState(NamedTuple):
+    """One look at a run."""
+
     chain: Chain
     reports: dict[str, Report]
     header: Header | None
@@ -30,16 +35,18 @@ class RunState(NamedTuple):
 
 
 class RunFollower:
+    """Reads the homes of a run. It shows `start` until a store has made the change in that."""
+
     def __init__(
         self,
         homes: Mapping[str, Home],
         start: Chain,
-        stored: StoredChain,
+        classifier: "Classifier",
         test: Samples,
         launched_at: float,
     ) -> None:
         self._homes = homes
-        self._classifier = stored.classifier
+        self._classifier = classifier
         self._test = test
         self._subsample = self._classifier.encode_samples(test.subsample())
         self._launched_at = launched_at
@@ -73,6 +80,14 @@ class RunFollower:
                 signed = store.get_header(chain.state.height)
         except NodeError:
             return last  # that node will say so itself
+        ours = last.chain.state.task_number, last.chain.task.rounds
+        if (chain.state.task_number, chain.task.rounds) < ours:
+            return last
+        if chain.state.plan_id != last.chain.state.plan_id:
+            raise UserError(
+                "the members have started another task than this run's; "
+                "start each home with `bqfl node` to work on it"
+            )
         return last._replace(chain=chain, header=read(signed, Header), miner=signed.signer)
 
 

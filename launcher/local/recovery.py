@@ -10,7 +10,7 @@ from msgspec import Struct
 from bqfl.launcher.local.chaos import UNDOING, FaultEvent
 from bqfl.node.errors import NodeError
 from bqfl.node.storage.home import Home
-from bqfl.node.storage.store import Store
+from bqfl.node.storage.store import BlockNotKept, Store
 
 _IN_STEP_S = 0.5  # a node that commits a block this soon after the first has caught up
 
@@ -24,15 +24,25 @@ class Recovery(Struct):
 
 
 def read_commit_times(home: Home) -> list[float]:
+    """From block 1 on. Infinite for a block that the home does not keep."""
     try:
         with Store(home.store_path) as store:
-            return [store.get_timing(h + 1).committed_at for h in range(store.get_state().height)]
+            return [_read_commit_time(store, height + 1) for height in range(store.height)]
     except NodeError:
         return []
 
 
+def _read_commit_time(store: Store, height: int) -> float:
+    try:
+        return store.get_timing(height).committed_at
+    except BlockNotKept:
+        return math.inf
+
+
 def get_first_commit_times(times: Mapping[str, list[float]]) -> list[float]:
-    return [min(each) for each in itertools.zip_longest(*times.values(), fillvalue=math.inf)]
+    """A block that no home keeps counts as infinitely old."""
+    first = map(min, itertools.zip_longest(*times.values(), fillvalue=math.inf))
+    return [at if at < math.inf else -math.inf for at in first]
 
 
 def measure_recoveries(

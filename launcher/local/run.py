@@ -16,7 +16,7 @@ from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.local.dead_ends import check_for_dead_ends
 from bqfl.launcher.local.diagnosis import diagnose, is_poor, read_holdings
 from bqfl.launcher.local.interrupts import raise_if_interrupted
-from bqfl.launcher.local.launch import Launch, launch
+from bqfl.launcher.local.launch import Launch, launch, load_classifier
 from bqfl.launcher.local.progress import RunFollower, RunState
 from bqfl.launcher.local.recovery import (
     Recovery,
@@ -45,6 +45,8 @@ _STRAGGLER_WAIT_S = 20.0  # since one of them last made progress
 
 
 class Summary(msgspec.Struct):
+    """How a task ended: the fields of summary.json."""
+
     accuracy: float
     balanced_accuracy: float
     recall: dict[str, float]
@@ -54,7 +56,8 @@ class Summary(msgspec.Struct):
     height: int
     model_hash: str
     seconds: float
-    first_block_seconds: float | None  # None if the chain was already finished
+    first_block_seconds: float | None  # None if this run made no block, or its first is not kept
+    task_number: int
     task: dict[str, Any]
     unconfirmed: list[str]  # the settings in `task` that only task.toml vouches for
     chaos: list[Recovery]
@@ -69,22 +72,22 @@ class _Times(msgspec.Struct):
 
 
 class RunFailed(UserError):
-    pass
+    """The nodes ran, but cannot finish the task."""
 
 
 def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
     folder, _, cluster, start, launched_at = launched
     setup, test = folder.read_setup(), Samples.load(folder.test_path)
     view.say(f"the chains will need about {describe_bytes(estimate_run_bytes(start))} of disk")
-    with StoredChain.longest(folder.path) as stored:
-        follower = RunFollower(cluster.homes, start, stored, test, launched_at)
-        chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
-        end = _follow(cluster, follower, chaos, view)
-        classifier, parameters = stored.classifier, unpack_vector(end.chain.state.parameters)
-        predictions = classifier.predict(parameters, classifier.encode(test.inputs))
+    classifier, _ = load_classifier(folder, start)
+    follower = RunFollower(cluster.homes, start, classifier, test, launched_at)
+    chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)
+    end = _follow(cluster, follower, chaos, view)
+    parameters = unpack_vector(end.chain.state.parameters)
+    predictions = classifier.predict(parameters, classifier.encode(test.inputs))
     tally = Tally(classifier.spec.classes, test.labels, predictions)
     times = get_first_commit_times({n: read_commit_times(h) for n, h in cluster.homes.items()})
-    first_block_at = None if start.is_finished else times[start.state.height]
+    first_block_s = -math.inf if start.is_finished else times[start.state.height] - launched_at
     summary = Summary(
         accuracy=tally.scores.accuracy,
         balanced_accuracy=tally.scores.balanced_accuracy,
@@ -95,33 +98,37 @@ def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary
         height=end.chain.state.height,
         model_hash=end.chain.model_hash.hex(),
         seconds=round(time.time() - launched_at, 2),
-        first_block_seconds=first_block_at and round(first_block_at - launched_at, 2),
+        first_block_seconds=round(first_block_s, 2) if math.isfinite(first_block_s) else None,
+        task_number=setup.number,
         task=setup.settings,
         unconfirmed=setup.unconfirmed,
         chaos=measure_recoveries(chaos.events, cluster.homes, launched_at),
     )
-    _write_summary(folder.summary_path, summary)
+    _write_summary(folder.summary_path, summary, has_trained=not start.is_finished)
     return summary
 
 
 def _diagnose(tally: Tally, end: Chain, folder: RunFolder, homes: Mapping[str, Home]) -> list[str]:
     attacks = {name: home.read_settings().attack for name, home in homes.items()}
     with StoredChain.longest(folder.path) as stored:
-        headers = map(stored.get_header, range(1, end.state.height + 1))
-        holdings = read_holdings(homes, len(tally.classes))
+        first = max(stored.began_at + 1, stored.store.first_height)
+        headers = map(stored.get_header, range(first, end.state.height + 1))
+        task = end.state.task_number, end.state.plan_id
+        files = {name: home.get_task_files(*task) for name, home in homes.items()}
+        holdings = read_holdings(files, len(tally.classes))
         return diagnose(tally, stored.spec, headers, holdings, attacks)
 
 
-def _write_summary(path: Path, summary: Summary) -> None:
-    if summary.first_block_seconds is None:
+def _write_summary(path: Path, summary: Summary, has_trained: bool) -> None:
+    if not has_trained:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             times = msgspec.json.decode(path.read_bytes(), type=_Times)
             summary = msgspec.structs.replace(summary, **msgspec.structs.asdict(times))
     write_whole(path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
 
 
-def run_silently(folder: RunFolder, task: TaskSettings) -> Summary:
-    with launch(folder, task) as launched:
+def run_silently(folder: RunFolder, task: TaskSettings, is_next: bool = False) -> Summary:
+    with launch(folder, task, is_next=is_next) as launched:
         return run_to_end(launched, (), SilentView())
 
 
@@ -141,6 +148,7 @@ def _follow(cluster: Cluster, follower: RunFollower, chaos: Chaos, view: View) -
         alive = [
             r for name, r in snapshot.reports.items() if r.running or name in cluster.processes
         ]
+        waits = {(report.task, report.waiting_reason) for report in alive}
         if snapshot.chain.is_finished:
             if heights != (heights := [report.height for report in alive]):
                 next_block_s = get_backoff_s(snapshot.chain.state.idle_blocks)
@@ -154,7 +162,7 @@ def _follow(cluster: Cluster, follower: RunFollower, chaos: Chaos, view: View) -
                 return snapshot
         elif not chaos.will_undo and all(report.role == "observer" for report in alive):
             raise RunFailed("every node is down")
-        elif any(report.waiting_reason == BUDGETS_SPENT for report in alive):
+        elif (snapshot.chain.state.task_number, BUDGETS_SPENT) in waits:
             raise RunFailed(f"the privacy budgets ran out at round {snapshot.chain.state.round}")
         elif snapshot.chain.state.attempt - attempts_at_start >= _ATTEMPTS_MAX:
             raise RunFailed("validators keep refusing the updates; `bqfl chain` shows why")

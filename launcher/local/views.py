@@ -62,7 +62,7 @@ class _PlainView:
         up = sum(get_condition(report) == "up" for report in reports.values())
         muted = [name for name, report in reports.items() if report.muted]
         parts = [
-            f"round {chain.state.round}/{chain.genesis.task.rounds}",
+            f"round {chain.state.round}/{chain.task.rounds}",
             f"height {chain.state.height}",
             f"accuracy {_describe_accuracy(snapshot)}",
             f"up {up}/{len(reports)}",
@@ -94,7 +94,7 @@ class _LiveView:
 
 
 def _draw_progress(snapshot: RunState) -> RenderableType:
-    state, rounds = snapshot.chain.state, snapshot.chain.genesis.task.rounds
+    state, rounds = snapshot.chain.state, snapshot.chain.task.rounds
     line = Table.grid(padding=(0, 2))
     line.add_row(
         ProgressBar(rounds, state.round, width=20),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bqfl.launcher.research.exhibits import Exhibit, Picture, Table, summarise
 from bqfl.launcher.research.simulation import simulate
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Update

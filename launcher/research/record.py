@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from bqfl.launcher.setup.settings import TaskSettings, get_attacks, to_settings
+from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.settings import TaskSettings, to_settings
 from bqfl.ledger.blocks import apply_commit
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.genesis import Genesis

@@ -18,8 +18,9 @@ from bqfl.launcher.research.measured import record_folder
 from bqfl.launcher.research.record import RunRecord, record_chain
 from bqfl.launcher.research.simulation import simulate
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import TaskSettings, resolve, to_settings
+from bqfl.launcher.setup.settings import TaskSettings, to_settings
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.node.storage.files import write_whole
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from bqfl.launcher.setup.settings import get_attacks, get_roles
-from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.members import Applicant, get_roles
+from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import Hash
 from bqfl.ledger.records import UpdateScore
 from bqfl.node.core.events import OperatorRequests

@@ -10,7 +10,7 @@ import optax
 from scipy.special import logsumexp
 
 from bqfl.launcher.research.exhibits import Exhibit, Table
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.data.samples import Samples

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.members import get_faulty_max
 from bqfl.qnn.data.published import NAMES
-
-if TYPE_CHECKING:
-    from bqfl.launcher.setup.settings import TaskSettings
 
 _OF_IMAGES = ("encoding", "antialias")
 
@@ -19,7 +17,7 @@ class Condition(NamedTuple):
     fields: tuple[str, ...]
 
 
-def get_conditions(task: "TaskSettings") -> Iterator[Condition]:
+def get_conditions(task: TaskSettings) -> Iterator[Condition]:
     """Those that the task.toml of every release meets."""
     is_grad, is_inf = task.strategy == "grad", task.strategy == "inf"
     is_named = task.data.lower() in NAMES
@@ -42,7 +40,7 @@ def get_conditions(task: "TaskSettings") -> Iterator[Condition]:
     yield Condition(not is_named, "a table as --data", ("label",))
 
 
-def get_further_conditions(task: "TaskSettings", asked: Collection[str]) -> Iterator[Condition]:
+def get_further_conditions(task: TaskSettings, asked: Collection[str]) -> Iterator[Condition]:
     """Those that a task.toml may break, so they bind only the settings that a user `asked` for."""
     yield Condition(task.epsilon is not None, "--epsilon", ("delta",))
     yield Condition(

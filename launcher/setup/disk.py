@@ -13,11 +13,11 @@ _HOME_BYTES = 8 << 20
 
 def estimate_home_bytes(chain: Chain) -> int:
     """For the rounds that remain."""
-    workers, genesis = len(chain.workers), chain.genesis
-    vectors = 2 * workers if isinstance(genesis.task.aggregation, PerWorkerModels) else workers + 1
+    workers, task = len(chain.workers), chain.task
+    vectors = 2 * workers if isinstance(task.aggregation, PerWorkerModels) else workers + 1
     records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
-    block_bytes = vectors * len(genesis.parameters) + records_bytes
-    return _HOME_BYTES + block_bytes * (genesis.task.rounds - chain.state.round + _WORKING_BLOCKS)
+    block_bytes = vectors * len(chain.plan.parameters) + records_bytes
+    return _HOME_BYTES + block_bytes * (task.rounds - chain.state.round + _WORKING_BLOCKS)
 
 
 def describe_bytes(count: int) -> str:

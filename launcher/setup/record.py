@@ -1,7 +1,8 @@
 """What a run was really set up with. Today's defaults play no part in it.
 
 Genesis has the last word. What it does not hold, such as where the data came from and how it was
-dealt, is in a record made at set-up. task.toml is a copy for people, and is checked against both.
+dealt, is in a record made at set-up. So is all of a later task. task.toml is a copy for people,
+and is checked against both.
 """
 
 from collections.abc import Mapping
@@ -13,21 +14,32 @@ import msgspec
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.facts import get_facts, recognise_circuit
 from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag
-from bqfl.ledger.codec import Data, Hash
+from bqfl.ledger.codec import BlobId, Data, Hash
 from bqfl.ledger.genesis import Genesis
 from bqfl.node.storage.files import read_toml, write_whole
 from bqfl.node.storage.task_files import get_spec
 
 
 class _Record(Data, frozen=True):
-    format: Literal[1]
+    """setup.msgpack. Format 1 ends with `settings`, and the rest is as in `Setup`."""
+
+    format: Literal[1, 2]
     genesis: Hash
     settings: dict[str, Any]
+    unconfirmed: list[str] = []
+    choices: dict[str, Any] | None = None
+    number: int = 1
+    plan: BlobId | None = None
 
 
 class Setup(NamedTuple):
+    """One task of a run, as it was set up or last lengthened."""
+
     settings: dict[str, Any]  # without any that were unset, or did not exist yet
     unconfirmed: list[str]  # the settings that rest on the word of task.toml alone
+    choices: dict[str, Any] | None = None  # those that were no defaults, if that is known
+    number: int = 1
+    plan: BlobId | None = None  # the first task's is in genesis
 
     @property
     def task(self) -> TaskSettings:
@@ -44,11 +56,11 @@ class Setup(NamedTuple):
         ]
 
 
-def write_record(path: Path, genesis: Genesis, settings: dict[str, Any]) -> None:
-    write_whole(path, msgspec.msgpack.encode(_Record(1, genesis.hash, settings)))
+def write_record(path: Path, genesis: Genesis, setup: Setup) -> None:
+    write_whole(path, msgspec.msgpack.encode(_Record(2, genesis.hash, *setup)))
 
 
-def read_record(path: Path, genesis: Genesis) -> dict[str, Any] | None:
+def read_record(path: Path, genesis: Genesis) -> Setup | None:
     """None for a run of release 0.2.0, which made no record."""
     if not path.exists():
         return None
@@ -58,7 +70,9 @@ def read_record(path: Path, genesis: Genesis) -> dict[str, Any] | None:
         raise UserError(f"cannot read {path} ({error}); restore it, or delete it") from error
     if record.genesis != genesis.hash:
         raise UserError(f"{path} is from another run than the homes beside it; delete it")
-    return _normalise(record.settings)
+    choices = record.choices and _normalise(record.choices)
+    settings = _normalise(record.settings)
+    return Setup(settings, record.unconfirmed, choices, record.number, record.plan)
 
 
 def read_copy(path: Path) -> dict[str, Any]:
@@ -67,21 +81,21 @@ def read_copy(path: Path) -> dict[str, Any]:
 
 def read_setup(genesis: Genesis, record_path: Path, copy_path: Path) -> Setup:
     """Refuses a task.toml that says anything known to be untrue."""
-    known, copy = read_record(record_path, genesis), read_copy(copy_path)
-    unconfirmed: dict[str, Any] = {}
-    facts = get_facts(genesis)
-    if known is None:
+    record, copy = read_record(record_path, genesis), read_copy(copy_path)
+    facts = {} if record and record.plan else get_facts(genesis)
+    if record is None:
         facts |= recognise_circuit(genesis)
         if "classes" in copy:
             facts["classes"] = len(get_spec(genesis.task).classes)
         unconfirmed = _check_types({k: v for k, v in copy.items() if k not in facts}, copy_path)
-        known = unconfirmed
-    settings = {key: value for key, value in (known | facts).items() if value is not None}
-    truth = Setup(settings, list(unconfirmed))
+        record = Setup(unconfirmed, list(unconfirmed))
+    known = record.settings
+    facts["rounds"] = max(facts.get("rounds", 0), known.get("rounds", 0))  # it may be lengthened
+    truth = record._replace(settings={k: v for k, v in (known | facts).items() if v is not None})
     if edits := truth.get_differences({k: v for k, v in copy.items() if known.get(k) != v}):
         raise UserError(
-            f"{copy_path} was edited, and the run was set up with {'; '.join(edits)}; a run's task "
-            "cannot change, so undo the edit, and give a copy to --config to start another run"
+            f"{copy_path} was edited, and the run was set up with {'; '.join(edits)}; undo the "
+            "edit, then give --rounds to train on, or --next-task and an edited copy as --config"
         )
     return truth
 

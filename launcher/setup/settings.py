@@ -1,7 +1,7 @@
 """The task as users state it. Each field is a command-line option and a key of the TOML file."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,9 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.conditions import get_conditions, get_further_conditions
-from bqfl.ledger.members import Role
-from bqfl.node.attacks.kinds import KINDS, WORKER_KINDS, Attack
+from bqfl.node.attacks.kinds import KINDS
 from bqfl.node.storage.files import read_toml
 from bqfl.qnn.data.published import NAMES
 from bqfl.qnn.data.splits import Split
@@ -26,7 +24,7 @@ def _help(description: str, low: float | None = None, high: float | None = None)
 
 
 class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """None stands for a default that depends on the data."""
+    """Every setting of a task. None stands for a default that depends on the data."""
 
     data: Annotated[str, _help(f"{', '.join(NAMES)}, or a path.")] = "mnist-sample"
     label: Annotated[str, _help("The column of a table that holds the labels.")] | None = None
@@ -72,37 +70,7 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     seed: Annotated[int, _help("The same seed gives the same model.", 0, 2**32)] = 0
 
 
-_LOCAL = {"rounds": 10, "batch_size": 128, "learning_rate": 0.01}
-_PAPER = _LOCAL | {"layers": 6, "antialias": False, "readout": "z"}
-STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
-    "avg": _PAPER,
-    "inf": _PAPER | {"rounds": 5, "local_epochs": 1, "antialias": True, "readout": "trained"},
-    "classical": _LOCAL | {"network": "cnn"},
-}
-_PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
-_PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"qubits": 9, "layers": 3, "rounds": 150, "batch_size": 256, "learning_rate": 0.05},
-    "deep": {"layers": 48, "rounds": 600, "learning_rate": 0.015, "blur": 1.0},
-    "wide": {
-        "qubits": 10,
-        "layers": 8,
-        "encoding": "half",
-        "rounds": 600,
-        "batch_size": 384,
-        "learning_rate": 0.02,
-        "blur": 1.0,
-    },
-    "qfedavg": {"strategy": "avg", "layers": 48, "rounds": 500, "local_steps": 1, "blur": 0.0},
-}
 _WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
-
-# What the task.toml of every release has, even passed on as variables. Later settings stay out.
-_SPELLED_OUT = {
-    *("data", "strategy", "rounds", "workers", "miners", "observe", "classes_per_worker", "alpha"),
-    *("network", "circuit", "layers", "freeze_circuit", "encoding", "antialias", "readout"),
-    *("density", "batch_size", "learning_rate", "local_epochs", "local_steps", "defence"),
-    *("blur", "delta", "seed"),
-}
 
 
 def get_flag(field: str) -> str:
@@ -127,61 +95,11 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, str | Path):
             text = str(value).lower() if key in _WORDS else str(value)
             given[key] = (text,) if key == "attack" else text
-    task = _convert(given)
+    task = to_task(given)
     return {key: getattr(task, key) for key in given}
 
 
-def resolve(given: Mapping[str, Any]) -> TaskSettings:
-    """Fills in defaults, and refuses settings that would have no effect."""
-    return _resolve(given, asked=() if _is_spelled_out(given) else given)
-
-
-def override(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks changes to a run's task.toml now, while they can be told from its defaults."""
-    merged = {**base, **changes}
-    if _is_spelled_out(base):
-        _resolve(merged, asked=changes)
-    return merged
-
-
-def _is_spelled_out(settings: Mapping[str, Any]) -> bool:
-    """A run's task.toml lists every setting, even those that its task does not use."""
-    return settings.keys() >= _SPELLED_OUT
-
-
-def _resolve(given: Mapping[str, Any], asked: Collection[str]) -> TaskSettings:
-    chosen = _PRESETS.get(given.get("preset") or "", {}) | {**given}
-    defaults = STRATEGY_DEFAULTS.get(chosen.get("strategy", ""), {})
-    defaults = defaults | (_PRIVATE_DEFAULTS if chosen.get("epsilon") else {})
-    task, plain = _convert(defaults | chosen), _convert(defaults)
-    changed = {field for field in chosen if getattr(task, field) != getattr(plain, field)}
-    # To leave off what is off by default asks for nothing.
-    asked = {field for field in asked if field in changed or getattr(task, field)}
-    for conditions, checked in (
-        (get_conditions(task), changed | asked),
-        (get_further_conditions(task, asked), asked),
-    ):
-        for holds, need, fields in conditions:
-            if not holds and (field := next((f for f in fields if f in checked), None)):
-                origin = "" if field in given else f", which --preset {task.preset} sets,"
-                raise UserError(
-                    f"{get_flag(field)}{origin} has no effect here: it goes with {need}; "
-                    "drop it, or use that"
-                )
-    if task.strategy == "classical" and task.network == "circuit":
-        raise UserError("--strategy classical trains no circuit; use --network cnn or small")
-    for name, attack in get_attacks(task).items():
-        if "attack" in asked and attack.first_round >= task.rounds:
-            raise UserError(
-                f"--attack {attack.kind}:{name}@{attack.first_round} has no effect, as the task "
-                f"ends after {task.rounds} rounds; begin it sooner, or raise --rounds"
-            )
-    if "classes_per_worker" in asked and task.data.lower() not in NAMES:
-        return msgspec.structs.replace(task, split="cycle")
-    return task
-
-
-def _convert(settings: Mapping[str, Any]) -> TaskSettings:
+def to_task(settings: Mapping[str, Any]) -> TaskSettings:
     try:
         return msgspec.convert(settings, TaskSettings)
     except msgspec.ValidationError as error:
@@ -190,28 +108,3 @@ def _convert(settings: Mapping[str, Any]) -> TaskSettings:
 
 def to_settings(task: TaskSettings) -> dict[str, Any]:
     return {key: value for key, value in msgspec.structs.asdict(task).items() if value is not None}
-
-
-def get_roles(task: TaskSettings) -> dict[str, Role]:
-    roles: dict[str, Role] = {f"worker-{index}": "worker" for index in range(task.workers)}
-    roles.update({f"miner-{index}": "miner" for index in range(task.miners)})
-    if task.observe:
-        roles["observer"] = "observer"
-    return roles
-
-
-def get_attacks(task: TaskSettings) -> dict[str, Attack]:
-    roles, attacks = get_roles(task), {}
-    for text in task.attack:
-        kind, _, targets = text.partition(":")
-        names, at, round = targets.partition("@")
-        attack = Attack.parse(kind + at + round)
-        able = ["worker"] if attack.kind in WORKER_KINDS else ["worker", "miner"]
-        for name in (name.strip().lower() for name in names.split(",")):
-            if roles.get(name) not in able or name in attacks:
-                raise UserError(
-                    f"--attack {text} cannot use {name!r}; write KIND:NODE[,NODE][@ROUND], "
-                    f"naming each {' or '.join(able)} at most once, as in {kind}:worker-0"
-                )
-            attacks[name] = attack
-    return attacks

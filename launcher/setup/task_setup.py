@@ -2,18 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.members import PAY, Applicant, get_roles, make_member
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger import genesis as rules
 from bqfl.ledger.codec import encode, pack_vector, sha256
-from bqfl.ledger.keys import PublicKey
-from bqfl.ledger.members import Member, Role
 from bqfl.qnn.data import splits
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.samples import Samples
@@ -28,15 +27,6 @@ _IMAGE_QUBITS = 8
 _TABLE_QUBITS = range(4, 11)
 _CIRCUIT_SIZE_MAX = 2**20  # layers times amplitudes
 _DENSITY_QUBITS_MAX = 10
-_PAY = rules.RewardSchedule(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50)
-_STAKE_MIN = 1000
-
-
-class Applicant(NamedTuple):
-    name: str
-    role: Role
-    signing_key: PublicKey
-    link_key: PublicKey
 
 
 class TaskSetup:
@@ -65,7 +55,7 @@ class TaskSetup:
             raise UserError(f"--circuit takes {', '.join(circuits.SHIPPED)} or FILE.py:FUNCTION")
         self.code = Path(path).read_bytes() if path else None
 
-    def deal_shards(self) -> dict[str, Samples]:
+    def deal_shards(self, workers: Sequence[str] = ()) -> dict[str, Samples]:
         task, class_count = self.task, len(self.dataset.classes)
         match task.split:
             case "cycle":
@@ -78,7 +68,7 @@ class TaskSetup:
                 shards = splits.dirichlet(self.train, task.workers, task.alpha, task.seed)
             case _:
                 shards = splits.iid(self.train, task.workers, task.seed)
-        named = {f"worker-{index}": shard for index, shard in enumerate(shards)}
+        named = dict(zip(workers or get_roles(task), shards, strict=False))
         if empty := [name for name, shard in named.items() if not len(shard.labels)]:
             raise UserError(
                 f"the {task.split} split of {task.data} leaves {empty[0]} with no samples; "
@@ -127,7 +117,7 @@ class TaskSetup:
             len(self.dataset.classes),
             aggregations.get(task.strategy, rules.Average()),
             _get_screening(task),
-            _PAY,
+            PAY,
             self.reference.digest(),
             encode(self.spec),
         )
@@ -180,11 +170,6 @@ class TaskSetup:
         circuit = trace_file(self.code, self._function_name, path, qubits, task.layers)
         source = Source(sha256(self.code), self._function_name, task.layers)
         return Quantum(circuit, task.readout, task.freeze_circuit, source)
-
-
-def make_member(applicant: Applicant, first_member_count: int) -> Member:
-    stake = max(_STAKE_MIN, rules.get_stake_min(_PAY, first_member_count))
-    return Member(*applicant, stake=0 if applicant.role == "observer" else stake)
 
 
 def _choose_qubits(shape: tuple[int, ...]) -> int:

@@ -13,13 +13,14 @@ from click.testing import CliRunner
 
 from bqfl.launcher.cli import bqfl as command
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup import settings as tasks
+from bqfl.launcher.setup import defaults
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.facts import get_facts, recognise_circuit
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.hosts import Reservations, on_loopback
-from bqfl.launcher.setup.settings import get_roles, resolve
-from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.launcher.setup.members import Applicant, get_roles
+from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.keys import Identity
 from bqfl.node.storage.home import find_homes
 
@@ -163,7 +164,7 @@ def test_new_defaults_and_new_settings_do_not_change_a_run(folder, monkeypatch, 
     before = folder.read_setup().settings
     edit(folder, "batch_size = 192\n", "")
     changed = {"batch_size": 5, "local_epochs": 9, "preset": "deep"}
-    monkeypatch.setitem(tasks.STRATEGY_DEFAULTS, "grad", changed)
+    monkeypatch.setitem(defaults.STRATEGY_DEFAULTS, "grad", changed)
     assert folder.read_setup().settings == before and "preset" not in before
     assert folder.get_task({"rounds": 7}).batch_size == 192
 

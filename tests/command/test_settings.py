@@ -5,14 +5,8 @@ import tomllib
 import pytest
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.settings import (
-    TaskSettings,
-    check_settings,
-    get_flag,
-    override,
-    resolve,
-    to_settings,
-)
+from bqfl.launcher.setup.defaults import override, resolve
+from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag, to_settings
 from bqfl.launcher.setup.task_setup import TaskSetup
 
 TABLE = "x,y,kind\n" + "".join(f"{i},{i % 7},{'ab'[i % 2]}\n" for i in range(60))

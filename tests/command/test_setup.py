@@ -8,8 +8,8 @@ import yaml
 
 from bqfl.launcher.deploy.docker import render_compose
 from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.hosts import on_loopback
-from bqfl.launcher.setup.settings import resolve
 from bqfl.node.status.report import read_report
 from bqfl.node.storage.home import Home
 from tests.support.clusters import ROOT, bqfl, wait_until

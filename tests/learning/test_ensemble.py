@@ -6,7 +6,7 @@ import tensorcircuit as tc
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.engine import circuits

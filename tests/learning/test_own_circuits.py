@@ -6,7 +6,7 @@ import tensorcircuit as tc
 from qiskit import qasm2
 from qiskit.quantum_info import Statevector
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.engine import circuits
 from bqfl.qnn.engine.hardware import measure_with_noise, measure_with_shots

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.data.files import load_own, read_file
 from bqfl.qnn.data.raw import conform, to_samples

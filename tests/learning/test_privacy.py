@@ -9,8 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from bqfl.launcher.research.small_shards import attack_density, attack_update
-from bqfl.launcher.setup.settings import resolve
-from bqfl.launcher.setup.task_setup import Applicant, TaskSetup
+from bqfl.launcher.setup.defaults import resolve
+from bqfl.launcher.setup.members import Applicant
+from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import pack_vector, unpack_vector
 from bqfl.node.core.jobs import Attempt, TrainJob
 from bqfl.node.process.learner import QnnLearner

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorcircuit as tc
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.engine import probing
 from bqfl.qnn.engine.circuits import load_function

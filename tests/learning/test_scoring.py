@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from scipy.special import log_softmax
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import norm
 from bqfl.qnn.data.samples import Samples

@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import norm
 from bqfl.qnn.methods.accounting import Accountant

@@ -7,7 +7,7 @@ import pytest
 
 from bqfl.launcher.research.runner import Trial, run_simulated
 from bqfl.launcher.research.simulation import simulate
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.data.published import load_published
 from bqfl.qnn.methods.base import Assessment

@@ -9,7 +9,7 @@ from bqfl.launcher.research.delay import DelayModel
 from bqfl.launcher.research.exhibits import Chart
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
-from bqfl.launcher.setup.settings import resolve
+from bqfl.launcher.setup.defaults import resolve
 
 Settings = dict[str, Any]
 

@@ -7,7 +7,8 @@ from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
 from bqfl.launcher.research.experiments.plan import Plan, Settings, select
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
-from bqfl.launcher.setup.settings import get_attacks, resolve
+from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.defaults import resolve
 
 _ATTACKERS = ("worker-2", "worker-5")
 _BASIC_ATTACKS = ("noise", "sign-flip", "label-flip", "scale", "free-ride")
