@@ -1,6 +1,7 @@
 """What `import bqfl` offers. The commands `predict`, `evaluate` and `export` are built on it."""
 
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -8,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import ERRORS, UserError
 from bqfl.launcher.local.run import Summary, run_silently
+from bqfl.launcher.models import find_contributors, open_task, read_model
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.settings import check_settings
-from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.codec import sha256, unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.explorer import describe_block, describe_genesis
 from bqfl.qnn.arrays import Array, Floats
@@ -25,6 +27,8 @@ __all__ = ["ERRORS", "OpenChain", "Prediction", "Scores", "Summary", "open_chain
 
 
 class Prediction(NamedTuple):
+    """What a model makes of some samples."""
+
     labels: list[str]  # the likeliest class of each sample
     probabilities: Array  # [sample, class], in the order of `OpenChain.classes`
 
@@ -41,23 +45,31 @@ def run(out: str | Path | None = None, *, next_task: bool = False, **settings: A
     return summary
 
 
-def open_chain(path: str | Path) -> "OpenChain":
-    """`path` is a home, or a folder of homes, of which the longest chain is taken."""
-    return OpenChain(StoredChain.longest(Path(path)))
+def open_chain(path: str | Path, task: int | None = None, height: int | None = None) -> "OpenChain":
+    """`path` is a home, or a folder of homes, of which the longest chain is taken.
+
+    The model is the latest, or the last of a `task`, or the one after the block at `height`.
+    """
+    with ExitStack() as stack:
+        stored = stack.enter_context(open_task(Path(path), task, height))
+        chain = OpenChain(stored, height)
+        stack.pop_all()
+    return chain
 
 
 class OpenChain:
-    """The chain as it was when opened, even if its node goes on."""
+    """One model of a chain, which stays as it was when opened, even if the node goes on."""
 
-    def __init__(self, stored: StoredChain) -> None:
+    def __init__(self, stored: StoredChain, height: int | None = None) -> None:
         self.stored = stored
-        tip = stored.get_tip()
-        self.height = tip.state.height
-        self.model_hash = tip.model_hash.hex()
+        self._end = end = stored.get_end()
+        self.task = stored.task_number
+        self.height = end.state.height if height is None else height
+        parameters = read_model(stored, end, self.height)
+        self.model_hash = sha256(parameters).hex()
         self.classes = stored.spec.classes
-        self.parameters: Floats = unpack_vector(tip.state.parameters)
-        self.stakes = {name: member.stake for name, member in tip.members.items()}
-        self._contributors = tip.state.contributors
+        self.parameters: Floats = unpack_vector(parameters)
+        self.stakes = {name: member.stake for name, member in end.members.items()}
 
     def __enter__(self) -> Self:
         return self
@@ -67,10 +79,8 @@ class OpenChain:
 
     def block(self, height: int) -> dict[str, Any]:
         """As `bqfl chain PATH HEIGHT --json` prints it."""
-        if not 0 <= height <= self.height:
-            raise UserError(
-                f"there is no block {height} yet; give a height from 0 to {self.height}"
-            )
+        if not 0 <= height <= (head := self.stored.store.height):
+            raise UserError(f"there is no block {height} yet; give a height from 0 to {head}")
         return describe_block(self.stored, height) if height else describe_genesis(self.stored)
 
     def predict(self, samples: "ArrayLike | str | Path | Raw") -> Prediction:
@@ -134,13 +144,14 @@ class OpenChain:
             raise UserError("this model is classical, and has no circuit; export it to .npz")
         elif not classifier.ensemble:
             content = to_qasm(classifier.network, self.parameters)
-        elif worker in self._contributors:
-            circuits, _ = classifier.ensemble.split(self.parameters)
-            content = to_qasm(classifier.network, circuits[self._contributors.index(worker)])
         else:
-            raise UserError(
-                f"each worker has a circuit; give --worker one of {', '.join(self._contributors)}"
-            )
+            circuits, _ = classifier.ensemble.split(self.parameters)
+            names = find_contributors(self.stored, self._end, self.height, len(circuits))
+            if worker not in names:
+                choice = f"give --worker one of {', '.join(names)}"
+                cure = choice if names else "none has sent its own yet, so export to .npz"
+                raise UserError(f"each worker has a circuit; {cure}")
+            content = to_qasm(classifier.network, circuits[names.index(worker)])
         if path.exists() and path.read_bytes() != content:
             raise UserError(f"{path} exists and holds something else; choose another name")
         path.write_bytes(content)

@@ -5,7 +5,7 @@ from click.core import ParameterSource
 
 from bqfl.launcher.api import OpenChain, open_chain
 from bqfl.launcher.commands.held_out import held_out_options, show_training
-from bqfl.launcher.commands.options import PATH, json_option
+from bqfl.launcher.commands.options import PATH, height_option, json_option, task_number_option
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.errors import UserError
 from bqfl.qnn.scores import Scores
@@ -14,6 +14,8 @@ from bqfl.qnn.scores import Scores
 @click.command()
 @click.argument("path", type=PATH)
 @held_out_options
+@task_number_option
+@height_option
 @json_option
 @click.option(
     "--shots",
@@ -38,6 +40,8 @@ def evaluate(
     data: str | None,
     label: str | None,
     alone: bool | None,
+    task: int | None,
+    height: int | None,
     as_json: bool,
     shots: tuple[int, ...],
     noise: tuple[float, ...],
@@ -53,11 +57,11 @@ def evaluate(
     if data is None:
         if label is not None or as_json or alone:
             raise UserError("--label, --alone and --json go with --data; add --data FILE")
-        return _evaluate_on_devices(path, shots, noise)
+        return _evaluate_on_devices(path, task, height, shots, noise)
     get_source = click.get_current_context().get_parameter_source
     if any(get_source(name) is not ParameterSource.DEFAULT for name in ("shots", "noise")):
         raise UserError("--shots and --noise use the run's own test set; drop them, or drop --data")
-    with open_chain(path) as chain:
+    with open_chain(path, task, height) as chain:
         if alone is None:
             alone = not as_json and chain.stored.has_own_shard
         return _evaluate_on_data(chain, data, label, alone, as_json)
@@ -100,16 +104,24 @@ def _summarise(scores: Scores) -> str:
     )
 
 
-def _evaluate_on_devices(folder: Path, shots: tuple[int, ...], noise: tuple[float, ...]) -> None:
+def _evaluate_on_devices(
+    folder: Path,
+    task: int | None,
+    height: int | None,
+    shots: tuple[int, ...],
+    noise: tuple[float, ...],
+) -> None:
     from bqfl.launcher.research.devices import evaluate_on_devices
     from bqfl.launcher.research.exhibits import publish
     from bqfl.launcher.setup.folder import RunFolder
 
     if not RunFolder(folder).test_path.exists():
         raise UserError(f"{folder} has no test set; give --data, or a folder made by `bqfl run`")
-    with open_chain(folder) as chain:
+    with open_chain(folder, task, height) as chain:
         charts = list(
-            evaluate_on_devices(chain, RunFolder(folder).test_path, shots, noise, click.echo)
+            evaluate_on_devices(
+                chain, RunFolder(folder).for_task(chain.task).test_path, shots, noise, click.echo
+            )
         )
     preface = f"Model {chain.model_hash[:16]}, simulated by tensorcircuit."
     click.echo(publish(folder / "evaluation", "BQFL on an imperfect device", preface, charts))

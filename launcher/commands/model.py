@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from bqfl.launcher.api import open_chain
-from bqfl.launcher.commands.options import PATH, json_option
+from bqfl.launcher.commands.options import PATH, height_option, json_option, task_number_option
 from bqfl.launcher.commands.tables import print_json, print_table
 
 _RUNNERS_UP = 2
@@ -13,15 +13,17 @@ _RUNNERS_UP = 2
 @click.command()
 @click.argument("path", type=PATH)
 @click.argument("file", type=PATH)
+@task_number_option
+@height_option
 @json_option
-def predict(path: Path, file: Path, as_json: bool) -> None:
-    """Classify FILE with the chain's latest model.
+def predict(path: Path, file: Path, task: int | None, height: int | None, as_json: bool) -> None:
+    """Classify FILE with the chain's latest model, or an earlier one.
 
     FILE is an image, a folder of images, a CSV table, or an .npz, .npy or IDX file.
     """
     from bqfl.qnn.prediction import rank
 
-    with open_chain(path) as chain:
+    with open_chain(path, task, height) as chain:
         raw = chain.read(file)
         rankings = rank(chain.classes, chain.predict(raw).probabilities)
     if as_json:
@@ -34,7 +36,12 @@ def predict(path: Path, file: Path, as_json: bool) -> None:
             for index, ranks in enumerate(rankings)
         ]
         print_json(
-            {"height": chain.height, "model_hash": chain.model_hash, "predictions": predictions}
+            {
+                "task": chain.task,
+                "height": chain.height,
+                "model_hash": chain.model_hash,
+                "predictions": predictions,
+            }
         )
         return
     print_table(
@@ -55,11 +62,15 @@ def predict(path: Path, file: Path, as_json: bool) -> None:
 @click.argument("path", type=PATH)
 @click.option("--out", type=PATH, required=True, help="FILE.npz for arrays, or FILE.qasm.")
 @click.option("--worker", metavar="NAME", help="Whose circuit to write, for an inf model.")
-def export(path: Path, out: Path, worker: str | None) -> None:
+@task_number_option
+@height_option
+def export(path: Path, out: Path, worker: str | None, task: int | None, height: int | None) -> None:
     """Write the model's parameters, or its circuit as OpenQASM 2.
 
     Every home at the same height writes the same bytes.
     """
-    with open_chain(path) as chain:
+    with open_chain(path, task, height) as chain:
         chain.export(out, worker)
-    click.echo(f"wrote {out}: model {chain.model_hash[:16]} at height {chain.height}")
+    click.echo(
+        f"wrote {out}: model {chain.model_hash[:16]} of task {chain.task}, at height {chain.height}"
+    )

@@ -21,6 +21,12 @@ next_task_option = click.option(
     is_flag=True,
     help="Start another task on the same chain. What you named for the last task is kept.",
 )
+task_number_option = click.option(
+    "--task", type=click.IntRange(1), metavar="N", help="Which task, from 1.  [default: the latest]"
+)
+height_option = click.option(
+    "--height", type=click.IntRange(0), metavar="H", help="Use the model as it was after block H."
+)
 device_option = click.option(
     "--device",
     type=click.Choice(["cpu", "gpu"], case_sensitive=False),

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from bqfl.launcher.deploy.service import Service
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.hosts import HTTP
-from bqfl.launcher.setup.settings import TaskSettings, get_roles
+from bqfl.launcher.setup.members import get_roles
+from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.node.net.addresses import Address
 
 PORT = 7400

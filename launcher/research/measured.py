@@ -29,7 +29,7 @@ def record_folder(path: Path, checkpoints: int) -> RunRecord:
         record = record_chain(
             setup.task, stored.genesis, commits, stored.classifier, test, checkpoints
         )
-        record.task, record.unconfirmed = setup
+        record.task, record.unconfirmed = setup.settings, setup.unconfirmed
         stores = {}
         for home in find_homes(path):
             with suppress(NodeError):
