@@ -81,4 +81,4 @@ class Backfill:
             context.expect_bytes(Limits(chain).message_bytes_max)
             sources = self._peers.get_sources()
             if holders := [p for p in sources if self._peers.has_block(p, chain.next_height)]:
-                self._rotation.ask(holders, GetBlocks(chain.state.height))
+                self._rotation.ask(self._rotation.choose(holders), GetBlocks(chain.state.height))

@@ -57,4 +57,4 @@ class Blobs:
         ):
             blob = next(iter(self._wanted))
             self._wanted[blob] = self._wanted.pop(blob)  # one that nobody has must not block others
-            self._rotation.ask(peers, FetchBlob(blob))
+            self._rotation.ask(self._rotation.choose(peers), FetchBlob(blob))

@@ -26,7 +26,7 @@ class CatchUp:
         self._blobs = blobs
         self._rotation = Rotation(context)
         self._behind_since = math.inf
-        self._asked_after: dict[Name, int] = {}
+        self._requests: dict[Name, GetBlocks] = {}
         self._offers: dict[BlobId, Seal] = {}
         self._snapshot: tuple[Seal, State] | None = None  # checked, but perhaps without its plan
         self._awaited_plan: BlobId | None = None
@@ -49,13 +49,14 @@ class CatchUp:
             self._rotation.on_reply(peer, was_sound=False)
             raise
         # Old blocks are no delivery, or a liar that sent only those would always be first.
-        has_helped = context.chain.state.height > self._asked_after[peer] or self._lacks_plan()
+        has_helped = context.chain.state.height > self._requests[peer].after or self._lacks_plan()
         self._rotation.on_reply(peer, was_sound=has_helped)
 
     def on_offer(self, peer: Name, offer: Offer) -> None:
         """The rotation goes on waiting until the snapshot is in, so an empty promise times out."""
         context, known = self._context, self._context.member_history.epoch
-        require(self._rotation.accepts(peer), "an offer that we did not ask for")
+        is_welcome = self._rotation.accepts(peer) and self._requests[peer].epoch is not None
+        require(is_welcome, "an offer that we did not ask for")
         context.learn_changes(offer.changes)
         if offer.head is None:
             self._rotation.on_reply(peer, was_sound=context.member_history.epoch > known)
@@ -103,9 +104,11 @@ class CatchUp:
             wait_s = context.limits.relay_after_s  # the votes are probably about to arrive
         if not context.has_reached(self._behind_since + wait_s):
             return
-        request = GetBlocks(height, context.member_history.epoch)
-        peer = self._rotation.ask(leads, request, preferred=holders)
-        self._asked_after[peer] = height
+        peer = self._rotation.choose(leads, preferred=holders)
+        takes_snapshot = not height or peer not in holders
+        request = GetBlocks(height, context.member_history.epoch if takes_snapshot else None)
+        self._requests[peer] = request
+        self._rotation.ask(peer, request)
 
     def _lacks_plan(self) -> bool:
         return self._awaited_plan is not None and self._awaited_plan not in self._blobs

@@ -27,16 +27,14 @@ class Rotation:
             self._failed_at[self._asking], self._asking = context.now, None
         return self._asking is not None
 
-    def ask(self, peers: Iterable[Name], request: Message, preferred: Container[Name] = ()) -> Name:
-        def rank(peer: Name) -> tuple[float, bool, float]:
-            return self._failed_at[peer], peer not in preferred, self._asked_at[peer]
+    def choose(self, peers: Iterable[Name], preferred: Container[Name] = ()) -> Name:
+        return min(peers, key=lambda p: (self._failed_at[p], p not in preferred, self._asked_at[p]))
 
-        self._asking = peer = min(peers, key=rank)
-        self._asked_at[peer] = self._context.now
+    def ask(self, peer: Name, request: Message) -> None:
+        self._asking, self._asked_at[peer] = peer, self._context.now
         self._owing.add(peer)
         self._context.send([peer], request)
         self.is_waiting()  # sets the alarm
-        return peer
 
     def accepts(self, peer: Name) -> bool:
         """One reply for each request, however late."""

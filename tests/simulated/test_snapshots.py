@@ -52,7 +52,7 @@ def test_a_new_store_skips_a_long_chain_works_and_fetches_the_rest_across_a_cras
 
 
 def test_a_home_with_blocks_replays_the_rest_if_any_peer_has_them():
-    world = pruned()
+    world = pruned(keep_blocks=5)
     world.processes["worker-3"].disk.keep_blocks = None
     world.processes["worker-0"].disk.keep_blocks = None
     world.kill("worker-0")
