@@ -5,9 +5,12 @@ from typing import Any
 
 import click
 
+from bqfl.launcher.commands.held_out import held_out_options, show_training
 from bqfl.launcher.commands.options import PATH, Command
+from bqfl.launcher.errors import UserError
 from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.research.delay import DelayModel
+from bqfl.node.status.chains import StoredChain
 
 _DELAY_HELP = {
     "gate_seconds": "time of one gate",
@@ -40,30 +43,38 @@ def delay_options(command: Command) -> Command:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("path", type=PATH)
+@click.option("--task", type=click.IntRange(1), metavar="N", help="[default: the latest]")
+@held_out_options
+@click.option("--out", type=PATH, help="Folder for the report.  [default: PATH/report]")
 @delay_options
-def report(folder: Path, model: DelayModel) -> None:
-    """Draw a run's figures and tables.
+def report(
+    path: Path,
+    task: int | None,
+    data: str | None,
+    label: str | None,
+    alone: bool | None,
+    out: Path | None,
+    model: DelayModel,
+) -> None:
+    """Draw a task's figures and tables, from a run or from one party's home.
 
-    Writes PNG files, CSV files and one HTML page into DIR/report.
+    Writes PNG files, CSV files and one HTML page. On a worker's home, give --data to see the model
+    on your own held-out samples, beside what training alone gets.
     """
-    from bqfl.launcher.research import figures
     from bqfl.launcher.research.exhibits import publish
-    from bqfl.launcher.research.measured import record_folder
+    from bqfl.launcher.research.report import Report
 
-    record = record_folder(folder, checkpoints=30)
-    systems = {record.task["strategy"]: [record]}
-    exhibits = [
-        *figures.draw_learning(systems),
-        figures.draw_recall(record),
-        *figures.draw_stake(systems),
-        *figures.draw_timings(systems, model),
-    ]
-    settings = ", ".join(f"{key} {value}" for key, value in record.task.items() if value)
-    preface = f"Model {record.model_hash[:16]}. Settings: {settings}."
-    if record.unconfirmed:
-        preface += f" Taken from task.toml, unconfirmed: {', '.join(record.unconfirmed)}."
-    click.echo(publish(folder / "report", f"BQFL run {folder.resolve().name}", preface, exhibits))
+    if label is not None and data is None:
+        raise UserError("--label goes with --data; add --data FILE")
+    with StoredChain.longest(path, task) as stored:
+        made = Report(path, stored, data, label)
+        if alone or (alone is None and data is not None and stored.has_own_shard):
+            made.compare_with_alone(show_training)
+        exhibits = made.draw(model)
+    for caveat in made.caveats:
+        click.echo(f"note: {caveat}", err=True)
+    click.echo(publish(out or path / "report", made.title, made.preface, exhibits, made.caveats))
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import html
 import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +29,7 @@ th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: right
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 </style>
 <h1>{{ title }}</h1><p>{{ preface }}</p>
+{% if caveats %}<ul>{% for caveat in caveats %}<li>{{ caveat }}{% endfor %}</ul>{% endif %}
 {% for exhibit, image in exhibits %}<h2>{{ exhibit.title }}</h2><p>{{ exhibit.note }}</p>
 {% if image %}<img alt="{{ exhibit.title }}" src="data:image/png;base64,{{ image }}">
 {% else %}<table><tr>{% for title in exhibit.columns %}<th>{{ title }}{% endfor %}
@@ -39,6 +41,8 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 
 
 class Table(NamedTuple):
+    """Shown on the page, and written as CSV."""
+
     title: str
     note: str
     columns: Sequence[str]
@@ -56,6 +60,8 @@ class Chart(NamedTuple):
 
 
 class Picture(NamedTuple):
+    """A figure that is drawn already, and has no numbers to write."""
+
     title: str
     note: str
     figure: Figure
@@ -73,11 +79,14 @@ def summarise(values: Iterable[float], scale: float = 100, digits: int = 2) -> s
     return f"{statistics.fmean(scaled):.{digits}f}{spread}"
 
 
-def publish(folder: Path, title: str, preface: str, exhibits: Iterable[Exhibit]) -> Path:
+def publish(
+    folder: Path, title: str, preface: str, exhibits: Iterable[Exhibit], caveats: Sequence[str] = ()
+) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    shown = []
+    shown, page, exhibits = [], folder / "report.html", list(exhibits)
+    _remove_exhibits(page)
     for exhibit in exhibits:
-        stem = folder / re.sub(r"\W+", "-", exhibit.title.lower()).strip("-")
+        stem = folder / _get_stem(exhibit.title)
         image = None
         if not isinstance(exhibit, Picture):
             _write_csv(
@@ -89,9 +98,22 @@ def publish(folder: Path, title: str, preface: str, exhibits: Iterable[Exhibit])
             figure.savefig(stem.with_suffix(".png"), dpi=100)
             image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
         shown.append((exhibit, image))
-    page = folder / "report.html"
-    page.write_text(_PAGE.render(title=title, preface=preface, exhibits=shown), "utf-8")
+    page.write_text(
+        _PAGE.render(title=title, preface=preface, caveats=caveats, exhibits=shown), "utf-8"
+    )
     return page
+
+
+def _get_stem(title: str) -> str:
+    return re.sub(r"\W+", "-", title.lower()).strip("-")
+
+
+def _remove_exhibits(page: Path) -> None:
+    """Those of an earlier report, which may be of another task, or on other samples."""
+    text = page.read_text("utf-8", "replace") if page.exists() else ""
+    for title in re.findall("<h2>(.+?)</h2>", text):
+        for suffix in (".csv", ".png"):
+            (page.parent / (_get_stem(html.unescape(title)) + suffix)).unlink(missing_ok=True)
 
 
 def _get_points(series: Series) -> list[tuple[Any, float, float, int]]:
@@ -150,7 +172,7 @@ def _draw(chart: Chart) -> Figure:
 def _draw_series(axes: Axes, series: Series, place: int, count: int) -> Any:
     x, means, spreads, _ = map(np.array, zip(*_get_points(series), strict=True))
     if x.dtype.kind == "U":
-        axes.set_xticks(range(len(x)), x, rotation=40, ha="right", fontsize=8)
+        axes.set_xticks(range(len(x)), x, rotation=40, ha="right", fontsize=8, parse_math=False)
         positions = np.arange(len(x)) + 0.8 * ((place + 0.5) / count - 0.5)
         return axes.bar(positions, means, 0.8 / count, yerr=spreads if spreads.any() else None)
     if x.dtype.kind == "i":

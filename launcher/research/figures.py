@@ -61,39 +61,34 @@ def draw_learning(systems: Systems) -> Iterator[Exhibit]:
             for name, records in systems.items()
         ],
     )
-    yield _chart_each(
-        systems,
-        "Test accuracy by round",
-        "",
-        ("round", "accuracy (%)"),
-        lambda r: r.accuracies,
-        100,
-    )
+    axes = "round", "accuracy (%)"
+    yield _chart_each(systems, "Test accuracy by round", "", axes, lambda r: r.accuracies, 100)
+    yield draw_loss(systems)
+    yield draw_workers(systems, "the whole test set")
+
+
+def draw_loss(systems: Systems) -> Chart:
     note = "As the workers report it; under differential privacy they report zero."
-    yield _chart_each(
-        systems, "Training loss by round", note, ("round", "loss"), lambda r: r.losses
-    )
+    axes = "round", "loss"
+    return _chart_each(systems, "Training loss by round", note, axes, lambda r: r.losses)
+
+
+def draw_workers(systems: Systems, samples: str) -> Chart:
     note = (
-        "Each worker's own last model, on the whole test set. With grad there is only the shared "
+        f"Each worker's own last model, on {samples}. With grad there is only the shared "
         "model, and it is tested on that worker's classes."
     )
     axes = "worker", "accuracy (%)"
-    yield _chart_each(
+    return _chart_each(
         systems, "Test accuracy by worker", note, axes, lambda r: r.worker_accuracies, 100
     )
-
-
-def draw_recall(record: RunRecord) -> Table:
-    rows = [(name, summarise([recall])) for name, recall in record.recall.items()]
-    balanced = statistics.fmean(record.recall.values())
-    note = f"On the whole test set. Their mean, the balanced accuracy, is {balanced:.2%}."
-    return Table("Recall by class", note, ("class", "recall (%)"), rows)
 
 
 def draw_stake(systems: Systems) -> Iterator[Exhibit]:
     panels = {
         system: {name: pool(r.stakes.get(name, {}) for r in records) for name in records[0].stakes}
         for system, records in systems.items()
+        if records[0].stakes
     }
     yield Chart("Stake by round", describe_origin(systems), "round", "stake", panels)
     system, records = max(systems.items(), key=lambda item: item[1][0].rounds)
@@ -106,7 +101,8 @@ def draw_stake(systems: Systems) -> Iterator[Exhibit]:
         }
         for post in records[0].elections
     }
-    note = f"For {system}, over {records[0].rounds} blocks. {describe_origin({system: records})}"
+    blocks = records[0].election_count or records[0].rounds  # older records have no count
+    note = f"For {system}, over {blocks} blocks. {describe_origin({system: records})}"
     yield Chart("Elections and stake", note, "member", "share (%)", elections)
 
 
@@ -123,35 +119,52 @@ def draw_timings(systems: Systems, model: DelayModel) -> Iterator[Exhibit]:
 
         yield _chart_each(systems, f"{phase.capitalize()} time", note, ("round", "ms"), pick, 1000)
 
-    def get_median(record: RunRecord, phase: str) -> float:
-        return statistics.median(record.timings.get(phase, {0: 0.0}).values())
+    yield _tabulate_timings(systems)
+    yield _tabulate_delays(systems, model)
 
-    yield Table(
+
+def _get_medians(records: Iterable[RunRecord], phase: str) -> list[float]:
+    """Of the records that measured it."""
+    return [statistics.median(r.timings[phase].values()) for r in records if phase in r.timings]
+
+
+def _tabulate_timings(systems: Systems) -> Table:
+    node = next(iter(systems.values()))[0].timed_node
+    where = node or "a node, while all the nodes share one machine's cores"
+    return Table(
         "Measured time",
-        "The median block, in milliseconds of wall time on a node, while all the nodes share one "
-        f"machine's cores. Commit runs from proposal to decision. {describe_origin(systems)}",
-        ("system", *_PHASES, "MB sent a block, by all"),
+        f"The median block, in milliseconds of wall time on {where}. Commit runs from proposal to "
+        f"decision. {describe_origin(systems)}",
+        ("system", *_PHASES, f"MB sent a block, by {node or 'all'}"),
         [
             (
                 name,
-                *(summarise((get_median(r, phase) for r in records), 1000, 1) for phase in _PHASES),
+                *(summarise(_get_medians(records, phase), 1000, 1) for phase in _PHASES),
                 summarise((r.sent_bytes_per_block or 0 for r in records), 1e-6),
             )
             for name, records in systems.items()
+            if records[0].timings
         ],
     )
+
+
+def _tabulate_delays(systems: Systems, model: DelayModel) -> Table:
     rows = []
     for name, (record, *_) in systems.items():
-        learning, is_quantum = get_median(record, "training"), record.task["network"] == "circuit"
+        if "training" not in record.timings:
+            continue
+        (learning,) = _get_medians([record], "training")
+        is_quantum = record.task["network"] == "circuit"
         encoding = model.get_encoding_seconds(record.samples_per_round) * is_quantum
-        measured_chain = sum(get_median(record, phase) for phase in _PHASES[1:])
         parts = learning, encoding, model.chain_seconds, learning + encoding + model.chain_seconds
-        times = (f"{1000 * seconds:.1f}" for seconds in (*parts, measured_chain))
-        rows.append((name, *times, f"{model.immersion:g}"))
+        chain = sum(sum(_get_medians([record], phase)) for phase in _PHASES[1:])
+        measured = "-" if record.timed_node else f"{1000 * chain:.1f}"  # one node sees only a part
+        times = (f"{1000 * seconds:.1f}" for seconds in parts)
+        rows.append((name, *times, measured, f"{model.immersion:g}"))
     inputs = ", ".join(
         f"{key.replace('_', ' ')} {value:g}" for key, value in model._asdict().items()
     )
-    yield Table(
+    return Table(
         "The delay model of the paper",
         f"Milliseconds a round. Learning is measured, and these inputs are assumed: {inputs}.",
         (

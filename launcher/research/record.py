@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from bqfl.launcher.research.steps import Step
+from bqfl.launcher.setup.record import Setup
 from bqfl.launcher.setup.attacks import get_attacks
-from bqfl.launcher.setup.settings import TaskSettings, to_settings
-from bqfl.ledger.blocks import apply_commit
 from bqfl.ledger.codec import unpack_vector
-from bqfl.ledger.genesis import Genesis
-from bqfl.ledger.records import Commit, Header, Update
+from bqfl.ledger.records import Update
 from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
 from bqfl.node.attacks.learners import BACKDOOR_TARGET, add_trigger
+from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.densities import LowRankMixture
 from bqfl.qnn.scores import Tally
+from bqfl.qnn.spec import Spec
 
 PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
 
@@ -28,6 +29,8 @@ Curve = dict[int, float]  # by round
 
 
 class RunRecord(Struct, kw_only=True):
+    """One task's figures. Experiments keep it as JSON, so a new field needs a default."""
+
     task: dict[str, Any]
     unconfirmed: list[str] = []  # of `task`, as in summary.json
     is_simulated: bool = True
@@ -46,61 +49,78 @@ class RunRecord(Struct, kw_only=True):
     refused_shares: dict[str, float] = {}
     # For each post and member: (share of first draws that it won, its mean share of the stake).
     elections: dict[str, dict[str, tuple[float, float]]] = {}
+    election_count: int = 0
     samples_per_round: float = 0.0  # of a worker
     timings: dict[str, Curve] = {}  # in seconds; none for a simulation
     sent_bytes_per_block: float | None = None
+    timed_node: str = ""  # if the timings are those of one node only
+
+
+class Examiner:
+    """Tests a task's models on one set of samples."""
+
+    def __init__(self, classifier: Classifier, test: Samples) -> None:
+        self.classifier = classifier
+        self.test = test
+        self.encoded = classifier.encode_samples(test)
+
+    def get_accuracy(self, parameters: bytes) -> float:
+        return self.classifier.accuracy(unpack_vector(parameters), self.encoded)
 
 
 def record_chain(
-    task: TaskSettings,
-    genesis: Genesis,
-    commits: Iterable[Commit],
-    classifier: Classifier,
-    test: Samples,
-    checkpoints: int,
+    settings: dict[str, Any],
+    end: Chain,
+    steps: Iterable[Step],
+    examiner: Examiner | None,
+    every: int,
+    tests_workers: bool = True,
 ) -> RunRecord:
-    """Replays the chain in one pass, so memory does not grow with it."""
-    record, chain = RunRecord(task=to_settings(task)), Chain.start(genesis)
-    encoded, every = classifier.encode_samples(test), max(1, task.rounds // checkpoints)
+    """Reads one task's blocks in one pass, so memory does not grow with them. `end` is the chain as
+    that task ended, and the model is tested after `every` so many rounds."""
+    record = RunRecord(task=settings, rounds=end.state.round, model_hash=end.model_hash.hex())
+    record.parameter_count = len(unpack_vector(end.state.parameters))
     latest: dict[str, Update] = {}
     standings: dict[str, Counter[str]] = defaultdict(Counter)
     draws = _Draws()
-    for commit in commits:
-        draws.add(chain)
-        before, chain = chain, apply_commit(chain, commit)
-        outcomes, round = read(commit.block.header, Header).outcomes, chain.state.round
-        accepted = {}
-        for outcome, signed in zip(outcomes, commit.block.updates, strict=True):
+    for block, header, is_training, before, after in steps:
+        if before:
+            draws.add(before)
+        accepted, round = {}, header.rounds_trained
+        for outcome, signed in zip(header.outcomes, block.updates, strict=True):
             standings[outcome.worker][outcome.standing] += 1
             if outcome.standing == "accepted":
                 accepted[outcome.worker] = read(signed, Update)
-        if round == before.state.round:
+        if not is_training:
             continue
         latest |= accepted
         record.losses[round] = statistics.fmean(update.loss for update in accepted.values())
-        if round % every == 0 or chain.is_finished:
-            record.accuracies[round] = classifier.accuracy(
-                unpack_vector(chain.state.parameters), encoded
-            )
-            for name, member in chain.members.items():
+        if round % every == 0 or round == record.rounds:
+            if examiner:
+                record.accuracies[round] = examiner.get_accuracy(block.parameters)
+            for name, member in after.members.items() if after else ():
                 record.stakes.setdefault(name, {})[round] = member.stake
     record.refused_shares = {name: c["refused"] / c.total() for name, c in standings.items()}
-    record.elections = draws.get_shares()
-    _describe_model(record, task, chain, classifier, test, encoded)
-    if checkpoints > 1:
-        _describe_workers(record, task, chain, classifier, encoded, latest)
+    record.elections, record.election_count = draws.get_shares(), draws.count
+    record.samples_per_round = _count_samples(get_spec(end.task), latest)
+    if examiner:
+        _describe_model(record, end, examiner)
+    if examiner and tests_workers:
+        _describe_workers(record, end, examiner, latest)
     return record
 
 
 class _Draws:
+    """Counts who won each election, against their share of the stake at the time."""
+
     def __init__(self) -> None:
-        self._count = 0
+        self.count = 0
         self._won: dict[str, Counter[str]] = defaultdict(Counter)
         self._shares: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add(self, chain: Chain) -> None:
         """Only the first draw for a post has a chance of exactly stake / total stake."""
-        self._count += 1
+        self.count += 1
         members, election = list(chain.members.values()), chain.election
         miners = [member for member in members if member.role == "miner"] or members
         for post, winners, pool in (
@@ -114,27 +134,19 @@ class _Draws:
     def get_shares(self) -> dict[str, dict[str, tuple[float, float]]]:
         return {
             post: {
-                name: (self._won[post][name] / self._count, share / self._count)
+                name: (self._won[post][name] / self.count, share / self.count)
                 for name, share in shares.items()
             }
             for post, shares in self._shares.items()
         }
 
 
-def _describe_model(
-    record: RunRecord,
-    task: TaskSettings,
-    chain: Chain,
-    classifier: Classifier,
-    test: Samples,
-    encoded: Samples,
-) -> None:
-    parameters = unpack_vector(chain.state.parameters)
+def _describe_model(record: RunRecord, end: Chain, examiner: Examiner) -> None:
+    classifier, test, encoded = examiner.classifier, examiner.test, examiner.encoded
+    parameters = unpack_vector(end.state.parameters)
     predictions = classifier.predict(parameters, encoded.inputs)
     scores = Tally(classifier.spec.classes, test.labels, predictions).scores
     is_right = predictions == test.labels
-    record.rounds, record.model_hash = chain.state.round, chain.model_hash.hex()
-    record.parameter_count = len(parameters)
     record.accuracy, record.recall = scores.accuracy, scores.recall
     record.accuracy_on_first_1024 = float(is_right[:PUBLISHED_TEST_SIZE].mean())
     if (ensemble := classifier.ensemble) and isinstance(ensemble.mixture, LowRankMixture):
@@ -145,32 +157,31 @@ def _describe_model(
             ensemble.log_densities(parameters, encoded.inputs).reshape(len(is_right), -1).argmax(1)
         )
         record.density_accuracy = float((labels[likeliest] == test.labels).mean())
-    if any(attack.kind == "backdoor" for attack in get_attacks(task).values()):
-        triggered = classifier.encode(add_trigger(test.inputs[test.labels != BACKDOOR_TARGET]))
+    attacks = get_attacks(Setup(record.task, []).task)
+    is_other = test.labels != BACKDOOR_TARGET
+    if is_other.any() and any(attack.kind == "backdoor" for attack in attacks.values()):
+        triggered = classifier.encode(add_trigger(test.inputs[is_other]))
         record.backdoor_rate = float(
             (classifier.predict(parameters, triggered) == BACKDOOR_TARGET).mean()
         )
 
 
 def _describe_workers(
-    record: RunRecord,
-    task: TaskSettings,
-    chain: Chain,
-    classifier: Classifier,
-    test: Samples,
-    latest: dict[str, Update],
+    record: RunRecord, end: Chain, examiner: Examiner, latest: dict[str, Update]
 ) -> None:
     """A `grad` worker has no model of its own, so it gets the shared one's, on its classes."""
+    classifier, test = examiner.classifier, examiner.encoded
     for name, update in sorted(latest.items()):
-        if task.strategy == "grad":
-            own = test.take(np.array(update.label_counts)[test.labels] > 0)
-            accuracy = classifier.accuracy(unpack_vector(chain.state.parameters), own)
-        else:
-            accuracy = classifier.accuracy(unpack_vector(update.values), test)
-        record.worker_accuracies[name] = accuracy
-    counts = [sum(update.label_counts) for update in latest.values()] or [0]
-    record.samples_per_round = statistics.fmean(counts)
-    if task.strategy != "grad":
-        record.samples_per_round = (
-            task.local_steps * task.batch_size or task.local_epochs * record.samples_per_round
-        )
+        if classifier.spec.strategy != "grad":
+            record.worker_accuracies[name] = examiner.get_accuracy(update.values)
+        elif (is_own := np.array(update.label_counts)[test.labels] > 0).any():
+            shared = unpack_vector(end.state.parameters)
+            record.worker_accuracies[name] = classifier.accuracy(shared, test.take(is_own))
+
+
+def _count_samples(spec: Spec, latest: dict[str, Update]) -> float:
+    """That a worker trains on in a round."""
+    count = statistics.fmean([sum(update.label_counts) for update in latest.values()] or [0])
+    if spec.strategy == "grad":
+        return count
+    return spec.local_steps * spec.batch_size or spec.local_epochs * count

@@ -15,8 +15,9 @@ import msgspec
 from bqfl.launcher.local.interrupts import raise_if_interrupted
 from bqfl.launcher.local.run import run_silently
 from bqfl.launcher.research.measured import record_folder
-from bqfl.launcher.research.record import RunRecord, record_chain
+from bqfl.launcher.research.record import Examiner, RunRecord, record_chain
 from bqfl.launcher.research.simulation import simulate
+from bqfl.launcher.research.steps import walk_commits
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
@@ -26,6 +27,8 @@ from bqfl.node.storage.files import write_whole
 
 
 class Trial(NamedTuple):
+    """One run of an experiment."""
+
     group: str  # the table or figure that it is for
     label: str
     settings: dict[str, Any]
@@ -90,7 +93,9 @@ def run_simulated(trial: Trial) -> tuple[Trial, RunRecord]:
     task_setup = TaskSetup(trial.task)
     world = simulate(task_setup, trial.absent)
     commits = max((process.disk.commits for process in world.processes.values()), key=len)
-    test, classifier = task_setup.dataset.test, task_setup.classifier
+    examiner = Examiner(task_setup.classifier, task_setup.dataset.test)
+    steps, every = walk_commits(world.genesis, commits), task_setup.task.rounds // trial.checkpoints
+    settings = to_settings(task_setup.task)
     return trial, record_chain(
-        task_setup.task, world.genesis, commits, classifier, test, trial.checkpoints
+        settings, world.chain, steps, examiner, max(1, every), trial.checkpoints > 1
     )
