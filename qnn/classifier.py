@@ -23,10 +23,14 @@ if TYPE_CHECKING:
 
 
 class Predictor(Protocol):
+    """One model, or an ensemble of them."""
+
     def log_probabilities(self, parameters: Floats, inputs: Floats) -> Floats: ...
 
 
 class Classifier:
+    """One task's way from samples to classes, for any parameters that it is given."""
+
     def __init__(self, spec: Spec, reference: Samples, code: bytes | None = None) -> None:
         self.spec = spec
         self.encode = make_encoder(spec, reference.inputs)

@@ -41,6 +41,8 @@ def map_chunks(function: Callable[[Array], jax.Array], chunk_size: int, inputs: 
 
 
 class Model:
+    """A network with its loss: what a strategy trains. It holds no parameters of its own."""
+
     def __init__(self, network: Network, class_count: int, error_max: float | None = None) -> None:
         """With `error_max`, all samples whose prediction is further off than that pull equally
         hard, so that none stands out in a gradient."""

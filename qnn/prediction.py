@@ -13,6 +13,8 @@ _DIGIT_BOX_SHARE = 20 / 28  # MNIST fits each digit in 20 pixels of 28
 
 
 class Rank(NamedTuple):
+    """A class, and the model's probability for it."""
+
     label: str
     probability: float
 

@@ -13,6 +13,8 @@ _LEAD_MIN = 0.05  # of the way from chance to perfect; a large test set can prov
 
 
 class Scores(NamedTuple):
+    """A model's results on labelled samples. Shares are from 0 to 1."""
+
     size: int
     accuracy: float
     balanced_accuracy: float  # the mean of `recall`

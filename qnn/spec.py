@@ -36,6 +36,8 @@ Gate = Rotation | Fixed
 
 
 class Circuit(_Stored, frozen=True):
+    """A traced circuit: its gates, as data."""
+
     qubits: int
     angle_count: int
     gates: tuple[Gate, ...]  # none if the engine cannot fuse them
@@ -50,6 +52,8 @@ class Source(_Stored, frozen=True):
 
 
 class Quantum(_Stored, frozen=True, tag="quantum"):
+    """A circuit, and how its measurements become classes."""
+
     circuit: Circuit
     readout: Readout
     is_frozen: bool = False  # the angles keep their random first values
@@ -71,6 +75,8 @@ class Convolutional(_Stored, frozen=True, tag="convolutional"):
 
 
 class Inputs(_Stored, frozen=True):
+    """How a sample becomes the state of the qubits."""
+
     qubits: int
     encoding: Encoding
     antialias: bool
@@ -88,6 +94,8 @@ class Privacy(_Stored, frozen=True):
 
 
 class Spec(_Stored, frozen=True):
+    """All that a node needs to train, score and use one task's model."""
+
     strategy: StrategyName
     classes: tuple[str, ...]
     inputs: Inputs

@@ -36,6 +36,8 @@ _GARMENTS = (
 
 
 class Source(NamedTuple):
+    """Where to download a named data set, and what it must hash to."""
+
     url: str
     classes: tuple[str, ...]
     digests: tuple[str, ...]  # SHA-256 of each of FILES, uncompressed, since mirrors recompress

@@ -20,6 +20,8 @@ _BLOCK_VALUES = 1 << 20  # converted at a time, so that no large temporary is ma
 
 
 class Raw(NamedTuple):
+    """Samples as they were read, with labels still as text."""
+
     path: Path | str
     inputs: Array  # float [row, feature] for a table; uint8 [image, height, width]
     labels: Sequence[str] | None

@@ -13,6 +13,8 @@ _DIGEST_BLOCKS = 16  # so that no whole copy is made
 
 
 class Samples(NamedTuple):
+    """Inputs, raw or encoded, with a label for each."""
+
     inputs: Array
     labels: Array  # indices into the task's classes
 
@@ -60,6 +62,8 @@ def _fingerprint(row: Array) -> bytes:
 
 
 class Dataset(NamedTuple):
+    """A task's data before it is dealt to the workers."""
+
     classes: tuple[str, ...]
     train: Samples
     test: Samples

@@ -1,4 +1,4 @@
-"""Runs a fused program in JAX. See `qnn.engine.fusion` for the layout of the state."""
+"""Runs a fused program in JAX. See `fusion.py` for the layout of the state."""
 
 import functools
 from typing import Any

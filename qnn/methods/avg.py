@@ -22,6 +22,8 @@ _SMALL_STEP = 0.5  # root mean square; angles that move further make another cir
 
 
 class AveragingStrategy:
+    """`avg` and `classical`: local steps from the shared model, which the chain then averages."""
+
     def __init__(self, spec: Spec, model: Model, shard: Samples, reference: Samples) -> None:
         self._spec = spec
         self._model = model

@@ -6,6 +6,8 @@ from bqfl.qnn.arrays import Array, Floats, Mask
 
 
 class Contribution(NamedTuple):
+    """What a worker's round of training gives. All but `memory` goes into its update."""
+
     values: Floats
     label_counts: Array
     loss: float
@@ -13,12 +15,17 @@ class Contribution(NamedTuple):
 
 
 class Assessment(NamedTuple):
+    """A validator's opinion of one update."""
+
     quality: float  # from -1 (harmful) to 1 (just as expected)
     expected_norm: float | None = None  # the chain clips the update to a multiple of this
 
 
 class Strategy(Protocol):
-    """`held` marks the classes that the last accepted updates had, and none at the start."""
+    """How a worker trains, and how a validator judges the result.
+
+    `held` marks the classes that the last accepted updates had, and none at the start.
+    """
 
     def get_origin(self, parameters: Floats) -> Floats:
         """What a worker that did nothing would send."""

@@ -11,6 +11,8 @@ from bqfl.qnn.spec import Quantum, Spec
 
 
 class Blur:
+    """Gaussian noise, scaled for each parameter to the most that one sample can pull on it."""
+
     def __init__(self, spec: Spec, network: Network) -> None:
         self._network = network
         self._is_frozen = isinstance(spec.network, Quantum) and spec.network.is_frozen

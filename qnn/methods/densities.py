@@ -20,6 +20,8 @@ _FOCUS = 16
 
 
 class Mixture(Protocol):
+    """A form of density: how to fit it to a shard, and to evaluate it."""
+
     size: int
 
     def fit(self, samples: Samples, reference: Samples) -> Floats: ...

@@ -20,6 +20,8 @@ Prepared = tuple[jax.Array, jax.Array, tuple[jax.Array, ...]]
 
 
 class Ensemble:
+    """Predicts with all the workers' circuits, trusting each where its density is high."""
+
     def __init__(self, network: QuantumNetwork, mixture: Mixture) -> None:
         self.network = network
         self.mixture = mixture

@@ -21,6 +21,8 @@ _BENEFIT_OF_DOUBT = 0.25
 
 
 class GradientStrategy:
+    """`grad`: one batch's gradient at the shared model, from which the chain takes an Adam step."""
+
     def __init__(self, spec: Spec, model: Model, shard: Samples, reference: Samples) -> None:
         self._spec = spec
         self._model = model

@@ -13,6 +13,8 @@ from bqfl.qnn.methods.ensemble import Ensemble
 
 
 class InferenceStrategy:
+    """`inf`: local steps on the worker's own circuit, sent with the density of its shard."""
+
     def __init__(
         self,
         ensemble: Ensemble,

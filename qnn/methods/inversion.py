@@ -23,6 +23,8 @@ _PRIOR_WEIGHTS = (0.0, 1e-4, 1e-3)  # a clean update needs no prior, and a noisy
 
 
 class Inverter:
+    """Rebuilds samples from gradients, to measure what an update leaks."""
+
     def __init__(self, circuit: Circuit, reference: Samples) -> None:
         """`reference` holds encoded states."""
         self._circuit = circuit

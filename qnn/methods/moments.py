@@ -26,6 +26,8 @@ _FLOOR_AXES = 30
 
 
 class Gaussian(NamedTuple):
+    """One class of a shard, or one cluster of it."""
+
     label: int
     size: float  # in samples
     mean: Array
@@ -33,6 +35,8 @@ class Gaussian(NamedTuple):
 
 
 class Estimator:
+    """Fits noisy Gaussians to a shard, starting from the reference set."""
+
     def __init__(self, reference: Samples) -> None:
         self._reference = reference
         self._by_class = {

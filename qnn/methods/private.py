@@ -24,6 +24,8 @@ _COUNT_DEVIATIONS_MIN = 3  # a smaller noisy count is reported as none
 
 
 class PrivateStrategy(GradientStrategy):
+    """`grad` under --epsilon: a noisy sum of clipped gradients, from a randomly drawn batch."""
+
     def __init__(
         self,
         spec: Spec,

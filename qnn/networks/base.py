@@ -6,6 +6,8 @@ from bqfl.qnn.arrays import Floats
 
 
 class Network(Protocol):
+    """A function from one flat vector of parameters, and encoded inputs, to logits."""
+
     angle_count: int  # the first parameters are a circuit's angles
     chunk_size: int  # samples in flight at once, so that memory does not grow with a batch
 

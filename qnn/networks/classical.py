@@ -38,6 +38,8 @@ class _Layers:
 
 
 class PerceptronNetwork(_Layers):
+    """One hidden layer, on the same inputs as a circuit."""
+
     chunk_size = 64
 
     def __init__(self, input_size: int, hidden_units: int, class_count: int) -> None:

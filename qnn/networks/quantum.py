@@ -20,6 +20,8 @@ _SHALLOW_ANGLES_PER_QUBIT = 24  # a deeper circuit has a longer history, so its 
 
 
 class QuantumNetwork:
+    """A simulated circuit, and a readout that turns its outcomes into logits."""
+
     def __init__(self, spec: Quantum, class_count: int, code: bytes | None = None) -> None:
         """`code` is the user's own file, which runs only if its gates cannot be fused."""
         self.spec = spec

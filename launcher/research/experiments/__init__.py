@@ -13,6 +13,8 @@ from bqfl.launcher.research.runner import Results, Trial
 
 
 class Experiment(NamedTuple):
+    """The trials to run, and how to draw their results."""
+
     plan: Callable[[Plan], Iterator[Trial]]
     show: Callable[[Results, Plan], Iterator[Exhibit]]
 

@@ -17,6 +17,8 @@ M_VALUES = range(2, 8)
 
 
 class Plan(NamedTuple):
+    """How thoroughly to run an experiment."""
+
     seeds: range
     is_quick: bool
     delay_model: DelayModel = DelayModel()
