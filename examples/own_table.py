@@ -1,4 +1,7 @@
-"""Trains on a table of your own, then uses the model: `python examples/own_table.py`."""
+"""Trains on a table of your own, then uses the model: `python examples/own_table.py`.
+
+Its table comes from scikit-learn, which BQFL itself does not need: `pip install '.[examples]'`.
+"""
 
 import csv
 from pathlib import Path
