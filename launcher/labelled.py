@@ -8,14 +8,19 @@ from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.record import read_record
+from bqfl.ledger.codec import decode
+from bqfl.ledger.genesis import Plan
+from bqfl.node.errors import NodeError
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
-from bqfl.node.storage.task_files import get_spec
+from bqfl.node.storage.task_files import TaskFiles, get_spec
 from bqfl.qnn.data.files import read_array, read_file, read_test_part
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
+from bqfl.qnn.spec import Spec
 
 Labelled = str | Path | tuple[ArrayLike, ArrayLike]
 
@@ -61,25 +66,46 @@ def read_labelled(data: str | Path, label: str | None, stored: StoredChain) -> R
         raise UserError(f"{data} is not a table, so it has no column {label!r}; drop --label")
     if not raw and label is None:
         with suppress(LearningError):  # this file may call its labels something else
-            usual = RunFolder(stored.home.path.absolute().parent).get_label(stored.genesis)
+            run = find_run(stored.home.path.absolute().parent, stored)
+            usual = run.get_label(stored.genesis) if run else None
             raw = read_file(path, usual, shape, columns) if usual else None
     return raw or read_file(path, label, shape, columns)
 
 
+def find_run(path: Path, stored: StoredChain) -> RunFolder | None:
+    """The settings and test set of the chain's task, if `path` is the run that set it up."""
+    with suppress(UserError, NodeError):
+        if (folder := RunFolder(path)).is_set_up:
+            return folder.for_task(stored.task_number)
+    return None
+
+
 def _read_stored(path: Path) -> Raw | None:
-    """A run's or a home's own samples, whose labels are places in that chain's classes."""
-    home, folder = Home(path.parent), RunFolder(path.parent)
-    if path in (home.shard_path, home.reference_path, home.test_path) and (
-        home.genesis_path.exists()
-    ):
-        genesis = home.read_genesis()
-    elif path == folder.test_path and folder.is_set_up:
-        genesis = folder.read_genesis()
-    else:
+    """A run's or a home's own samples, whose labels are places in their own task's classes."""
+    if (spec := _find_spec(path.absolute())) is None:
         return None
-    spec = get_spec(genesis.task)
     raw = _name_labels(path, Samples.load(path), spec.classes)
     return raw._replace(columns=spec.inputs.columns)
+
+
+def _find_spec(path: Path) -> Spec | None:
+    """Of the task that the file belongs to, if it lies in a home or in a run."""
+    files, run = TaskFiles(path.parent), RunFolder(path.parent)
+    if path not in (files.shard_path, files.reference_path, files.test_path):
+        return None
+    if (home := Home(files.path)).genesis_path.exists():
+        return get_spec(home.read_genesis().task)
+    if files.plan_path.exists():
+        return get_spec(decode(files.plan_path.read_bytes(), Plan).task)
+    if path != run.test_path or not run.is_set_up:
+        return None
+    above = run.path.parent.parent  # an ended task's files are in RUN/tasks/N
+    top = above if run.path.parent.name == "tasks" and RunFolder(above).is_set_up else run.path
+    genesis = RunFolder(top).read_genesis()
+    if (setup := read_record(run.record_path, genesis)) is None or setup.plan is None:
+        return get_spec(genesis.task)
+    with StoredChain.longest(top, setup.number) as stored:
+        return stored.spec
 
 
 def _name_labels(origin: Path | str, samples: Samples, classes: tuple[str, ...]) -> Raw:

@@ -79,7 +79,12 @@ def _evaluate_on_data(
     if warning := describe_overlap(samples, stored):
         click.echo(f"warning: {warning}", err=True)
     scores = classifier.score(chain.parameters, classifier.encode_samples(samples))
-    result = {"height": chain.height, "model_hash": chain.model_hash} | scores._asdict()
+    result: dict[str, object] = {
+        "task": chain.task,
+        "height": chain.height,
+        "model_hash": chain.model_hash,
+    }
+    result |= scores._asdict()
     columns = {"recall": scores}
     if not as_json:
         click.echo(_summarise(scores))  # at once, since training alone may take long

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from bqfl.launcher.commands.held_out import held_out_options, show_training
-from bqfl.launcher.commands.options import PATH, Command
+from bqfl.launcher.commands.options import PATH, Command, task_number_option
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.research.delay import DelayModel
@@ -44,7 +44,7 @@ def delay_options(command: Command) -> Command:
 
 @click.command()
 @click.argument("path", type=PATH)
-@click.option("--task", type=click.IntRange(1), metavar="N", help="[default: the latest]")
+@task_number_option
 @held_out_options
 @click.option("--out", type=PATH, help="Folder for the report.  [default: PATH/report]")
 @delay_options

@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.labelled import find_run
 from bqfl.launcher.research.record import Examiner, RunRecord, record_chain
 from bqfl.launcher.research.steps import Step, get_kept_heights, walk_task
 from bqfl.launcher.setup.facts import get_facts, recognise_circuit
-from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.record import Setup
 from bqfl.ledger.state import Chain
 from bqfl.node.errors import NodeError
@@ -33,7 +33,7 @@ def record_folder(path: Path, checkpoints: int) -> RunRecord:
 
 def get_test_path(path: Path, stored: StoredChain) -> Path:
     """A run has a test set, and so has its observer. The file may be missing."""
-    return stored.files.test_path if stored.is_named else RunFolder(path).test_path
+    return (find_run(path, stored) or stored.files).test_path
 
 
 class StoredTask:
@@ -66,8 +66,8 @@ class StoredTask:
 
 def _read_setup(path: Path, stored: StoredChain, end: Chain) -> Setup:
     """A home knows only the settings that are on the chain."""
-    if not stored.is_named and (folder := RunFolder(path)).is_set_up:
-        return folder.read_setup()
+    if run := find_run(path, stored):
+        return run.read_setup()
     as_first = replace(stored.genesis, task=end.task, parameters=end.plan.parameters)
     facts = get_facts(as_first) | recognise_circuit(as_first)
     return Setup({k: v for k, v in facts.items() if v is not None and k not in _OF_MEMBERS}, [])

@@ -9,8 +9,8 @@ import numpy as np
 from msgspec import Struct
 
 from bqfl.launcher.research.steps import Step
-from bqfl.launcher.setup.record import Setup
 from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.record import Setup
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Update
 from bqfl.ledger.signing import read

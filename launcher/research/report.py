@@ -160,7 +160,7 @@ class Report:
             )
         if record.timed_node:
             yield (
-                f"Times are those of {record.timed_node} alone, for the work that it did. "
+                f"Times are only those of {record.timed_node}, for the work that it did. "
                 "Communication time needs the sender's clock too."
             )
 
