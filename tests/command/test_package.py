@@ -81,11 +81,11 @@ def installed(tmp_path_factory):
 def test_an_install_in_place_exposes_only_bqfl(installed):
     beside_the_clone = installed.parents[3]
     program = (
-        "import bqfl.node.errors as errors, importlib.util as u; print(errors.__file__); "
+        "import bqfl, importlib.util as u; print(bqfl.__file__); "
         f"print([name for name in {PACKAGES} if u.find_spec(name)])"
     )
     path, found = shell(installed, "-c", program, cwd=beside_the_clone, env=CLEAN).splitlines()
-    assert Path(path).samefile(beside_the_clone / "bqfl/node/errors.py")
+    assert Path(path).samefile(beside_the_clone / "bqfl/bqfl/__init__.py")
     assert found == "['bqfl']"
     assert "bqfl" in shell(installed.with_name("bqfl"), "--version", cwd="/", env=CLEAN)
 
