@@ -18,6 +18,7 @@ x-node: &node
 
 services:
   # Makes the keys and genesis on first start, from task/task.toml and these variables.
+  # Later it prepares more rounds, or the next task if BQFL_TASK is that task's number.
   setup:
     image: ${BQFL_IMAGE:-bqfl}
     pull_policy: build
@@ -27,6 +28,7 @@ services:
     command: init /cluster --in-compose --workers 7 --miners 2
     environment:
       BQFL_DATA_DIR: /cache
+      BQFL_TASK: "${BQFL_TASK:-}"
       BQFL_DATA: "${BQFL_DATA:-}"
       BQFL_LABEL: "${BQFL_LABEL:-}"
       BQFL_CLASSES: "${BQFL_CLASSES:-}"

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from bqfl.launcher.commands.options import PATH, next_task_option, task_options
-from bqfl.launcher.deploy import docker
+from bqfl.launcher.deploy import docker, volumes
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide, describe_kept, prepare
@@ -61,8 +61,11 @@ def init(
             | given
             | {"observe": True}
         )
-        if target.is_set_up and not next_task:
-            return _confirm_compose(target, given)
+        if next_task:
+            raise UserError("under Compose, set BQFL_TASK to the next task's number instead")
+        number = volumes.read_task_number(target)
+        if target.is_set_up:
+            return click.echo(volumes.carry_on(target, given, number))
     if next_task or (target.is_set_up and "rounds" in given):
         if hosts is not None or compose or swarm is not None:
             raise UserError(
@@ -125,21 +128,12 @@ def _place(swarm: str, names: list[str]) -> dict[str, str]:
     return {name: machines[index % len(machines)] for index, name in enumerate(names)}
 
 
-def _confirm_compose(target: RunFolder, given: dict[str, Any]) -> None:
-    try:
-        prepare(target, decide(target, given))
-    except UserError as error:
-        cure = "to discard it and start afresh, run `docker compose down --volumes`"
-        raise UserError(f"{error}; {cure}") from error
-    fingerprint = target.read_genesis().hash.hex()[:16]
-    click.echo(f"keeping the keys and genesis of chain {fingerprint}")
-
-
 def _write_compose(folder: Path, task: TaskSettings, given: dict[str, Any]) -> None:
     path = folder / "docker-compose.yml"
     if path.exists():
         raise UserError(f"{path} exists; remove it, or choose another folder")
-    checkouts = [p for p in (Path(__file__).parents[2], Path.cwd()) if (p / "Dockerfile").exists()]
+    installed_from = Path(__file__).resolve().parents[2]
+    checkouts = [p for p in (installed_from, Path.cwd()) if (p / "Dockerfile").exists()]
     if not checkouts:
         raise UserError("Compose builds its image from the source; run this in a clone of BQFL")
     (folder / "task").mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bqfl.launcher.deploy.service import Service
+from bqfl.launcher.deploy.volumes import FIXED_BY_SERVICES
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.hosts import HTTP
 from bqfl.launcher.setup.members import get_roles
@@ -19,7 +20,6 @@ FIRST_PUBLISHED_PORT = 17400
 
 _IMAGE = "${BQFL_IMAGE:-bqfl}"
 _HOME = "/cluster/node"
-_FIXED_BY_SERVICES = ("workers", "miners", "observe")
 
 _NODE = f"""\
 x-node: &node
@@ -42,7 +42,7 @@ def render_compose(task: TaskSettings, given: Mapping[str, Any], source: str) ->
         f"BQFL_{field.upper()}: "
         + json.dumps(f"${{BQFL_{field.upper()}:-{_escape(given.get(field, ''))}}}")
         for field in TaskSettings.__struct_fields__
-        if field not in _FIXED_BY_SERVICES
+        if field not in FIXED_BY_SERVICES
     )
     published = {name: f"{port}:{PORT}" for port, name in enumerate(names, FIRST_PUBLISHED_PORT)}
     published["observer"] = f"{HTTP.port}:{HTTP.port}"
@@ -66,6 +66,7 @@ def render_compose(task: TaskSettings, given: Mapping[str, Any], source: str) ->
 
 services:
   # Makes the keys and genesis on first start, from task/task.toml and these variables.
+  # Later it prepares more rounds, or the next task if BQFL_TASK is that task's number.
   setup:
     image: {_IMAGE}
     pull_policy: build
@@ -75,6 +76,7 @@ services:
     command: init /cluster --in-compose --workers {task.workers} --miners {task.miners}
     environment:
       BQFL_DATA_DIR: /cache
+      BQFL_TASK: "${{BQFL_TASK:-}}"
 {_indent(6, variables)}
     volumes:
       - ./task:/task:ro

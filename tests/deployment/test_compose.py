@@ -2,12 +2,16 @@
 
 import json
 import os
+import socket
 
 import httpx
 import pytest
 
-from tests.support.clusters import ROOT, wait_until
-from tests.support.deployment import NAMES, TASK, needs_docker, shell
+from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.node.status.report import read_report
+from bqfl.node.storage.home import Home
+from tests.support.clusters import ROOT, bqfl_here, wait_until
+from tests.support.deployment import NAMES, TASK, TASK_OPTIONS, needs_docker, shell
 
 pytestmark = [needs_docker, pytest.mark.timeout(1800), pytest.mark.xdist_group("docker")]
 
@@ -59,7 +63,7 @@ def compose():
     project("down", "--volumes", "--timeout", "1")
 
 
-def test_up_trains_to_the_same_model_as_a_local_run(compose, local_model_hash):
+def test_up_trains_to_the_same_model_as_a_local_run_and_carries_on(compose, local_model_hash):
     compose("up", "--detach")
     last_line = f"finished 20 rounds: model {local_model_hash[:16]}"
     wait_until(lambda: compose("logs").count(last_line) == 9, limit_s=400)
@@ -78,6 +82,28 @@ def test_up_trains_to_the_same_model_as_a_local_run(compose, local_model_hash):
         assert [port["HostIp"] for port in ports] == ["127.0.0.1"]
     wait_until(lambda: get_observed().get("finished"))
     assert get_observed()["model_hash"] == local_model_hash
+
+    def wait_for_rounds(count):
+        wait_until(lambda: compose("logs").count(f"finished {count} rounds") >= 9, limit_s=400)
+
+    first = compose.get_block("worker-1", 3)["hash"]
+    compose.task = TASK | {"rounds": 23}
+    compose("up", "--detach")
+    wait_for_rounds(23)
+    compose.task = {"task": 2, "rounds": 4, "layers": 1}
+    compose("up", "--detach")
+    wait_for_rounds(4)
+    height = compose.get_status("worker-1")["height"]
+    for again in (compose.task, TASK):
+        compose.task = again
+        compose("up", "--detach")
+        assert compose("logs", "setup").count("task 3") == 0
+        assert "task 2 has 4 rounds" in compose("logs", "setup")
+    status = compose.get_status("worker-1")
+    assert (status["task"], status["height"]) == (2, height)
+    assert compose.get_block("miner-1", 3)["hash"] == first
+    assert "blocks hold" in compose.inside("worker-4", "bqfl", "verify", HOME)
+
     compose("stop")
     assert {compose.inspect(name)["State"]["ExitCode"] for name in NAMES} == {0}
 
@@ -123,3 +149,34 @@ def test_faults(compose):
     compose.wait_for_blocks("worker-1", "miner-1")
     assert compose.get_block("miner-1", 3)["hash"] == first
     assert "blocks hold" in compose.inside("worker-4", "bqfl", "verify", HOME)
+
+
+def test_one_node_runs_on_its_own_home_as_its_owner(tmp_path, monkeypatch):
+    monkeypatch.setenv("BQFL_IMAGE", "bqfl-test")
+    shell("docker", "build", "--build-arg", "BASE_IMAGE", "-t", "bqfl-test", ROOT)
+    port = on_loopback(["ada"], None)["ada"].port
+    alone = "--workers=1", "--miners=0", "--classes-per-worker=8", f"--hosts=worker-0=ada:{port}"
+    bqfl_here("init", tmp_path / "made", *alone, *TASK_OPTIONS)
+    home = Home((tmp_path / "made/worker-0").rename(tmp_path / "ada's $HOME: 100%"))
+    owner = os.getuid() or 4321  # whom the image does not know
+    for path in (home.path, *home.path.iterdir()):
+        os.chown(path, owner, -1)
+    (tmp_path / "ada.yml").write_text(bqfl_here("service", home.path, "--compose")[1])
+
+    def compose(*arguments):
+        return shell("docker", "compose", "-f", tmp_path / "ada.yml", *arguments)
+
+    def count_starts():
+        return home.log_path.read_text().count("listening on")
+
+    try:
+        compose("up", "--detach", "--wait")  # until it is healthy
+        wait_until(lambda: "finished 20 rounds" in compose("logs"))
+        assert read_report(home).responsive and read_report(home).height == 20
+        assert {path.stat().st_uid for path in home.path.iterdir()} == {owner}
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+            assert connection.recv(1) == b"\xff"  # how ZeroMQ's greeting begins
+        compose("exec", "node", "sh", "-c", "kill 1")
+        wait_until(lambda: count_starts() == 2)
+    finally:
+        compose("down", "--timeout", "1")
