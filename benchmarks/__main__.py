@@ -14,6 +14,7 @@ NAMES = (
     "faults",
     "survivors",
     "soak",
+    "history",
     "observer",
     "tables",
 )

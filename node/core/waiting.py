@@ -45,7 +45,9 @@ def explain_wait(
     if chain.is_finished:
         return Waiting()
     if not gate.is_open:
-        return Waiting("for all members to start", tuple(gate.get_missing()))
+        missing = gate.get_missing()  # those present may only be waiting to hear from the absent
+        unstarted = tuple(name for name in missing if name in absent)
+        return Waiting("for all members to start", unstarted or tuple(missing))
     if len(chain.members) - len(absent) < chain.quorum:
         return Waiting(f"for a quorum of {chain.quorum}", absent)
     if not store_guard.remembers:
