@@ -1,5 +1,3 @@
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,8 @@ from bqfl.node.status.explorer import (
     describe_block,
     describe_genesis,
     list_changes,
-    summarise_block,
+    summarise_blocks,
 )
-from bqfl.node.storage.store import BlockNotKept
 
 _LATEST_BLOCKS = 20
 
@@ -45,15 +42,9 @@ def chain(path: Path, height: int | None, as_json: bool, lists_all: bool) -> Non
             (print_json if as_json else _print_block)(describe_block(stored, height))
 
 
-def _summarise(stored: StoredChain, heights: range) -> Iterator[dict[str, Any]]:
-    for height in heights:
-        with suppress(BlockNotKept):  # a running node may drop it meanwhile
-            yield summarise_block(stored, height)
-
-
 def _stream_json(stored: StoredChain, heights: range) -> None:
     click.echo(b'{"changes": %b, "blocks": [' % msgspec.json.encode(list_changes(stored)), nl=False)
-    for index, block in enumerate(_summarise(stored, heights)):
+    for index, block in enumerate(summarise_blocks(stored, heights)):
         click.echo(b"," * bool(index) + b"\n" + msgspec.json.encode(block), nl=False)
     click.echo("\n]}")
 
@@ -67,7 +58,7 @@ def _print_list(stored: StoredChain, heights: range) -> None:
                 *(block["miner"], len(block["accepted"])),
                 *(" ".join(block[key]) or "-" for key in ("refused", "late", "validators")),
             )
-            for block in _summarise(stored, heights)
+            for block in summarise_blocks(stored, heights)
         ),
     )
     for change in list_changes(stored):

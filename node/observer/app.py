@@ -20,9 +20,15 @@ from bqfl.node.observer.follower import ChainFollower
 from bqfl.node.observer.inputs import read_samples
 from bqfl.node.observer.intake import BODY_BYTES_MAX, Intake
 from bqfl.node.observer.metrics import Metrics
-from bqfl.node.observer.views import describe_chain, describe_circuit
+from bqfl.node.observer.views import describe_chain, describe_current_task
 from bqfl.node.status.chains import StoredChain
-from bqfl.node.status.explorer import describe_block, describe_genesis, summarise_block
+from bqfl.node.status.explorer import (
+    describe_block,
+    describe_genesis,
+    list_changes,
+    summarise_blocks,
+)
+from bqfl.node.storage.store import BlockNotKept
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import rank
 
@@ -43,6 +49,11 @@ def make_app(follower: ChainFollower) -> FastAPI:
     def explain_bad_sample(request: Request, error: LearningError) -> Response:
         return JSONResponse({"detail": str(error)}, 422)
 
+    @app.exception_handler(BlockNotKept)
+    def explain_missing_block(request: Request, error: BlockNotKept) -> Response:
+        """In other words than the error's, which name a path."""
+        return JSONResponse({"detail": "this observer does not keep that block"}, 404)
+
     @app.exception_handler(RequestValidationError)
     def explain_bad_request(request: Request, error: RequestValidationError) -> Response:
         """The default answer quotes the input back, which may be large."""
@@ -51,7 +62,7 @@ def make_app(follower: ChainFollower) -> FastAPI:
 
     @app.get("/health")
     def health() -> dict[str, Any]:
-        """Answers once the model is loaded."""
+        """Answers once the model is loaded, or its files are known to be missing."""
         return {"status": "ok", "height": follower.tip.chain.state.height}
 
     @app.get("/metrics", response_class=Response)
@@ -72,19 +83,23 @@ def make_app(follower: ChainFollower) -> FastAPI:
 
 
 def _add_prediction(app: FastAPI, follower: ChainFollower, metrics: Metrics) -> None:
-    classifier, intake = follower.classifier, Intake()
+    intake = Intake()
 
     def answer(samples: list[Any], is_drawing: bool) -> tuple[dict[str, Any], list[Any]]:
         tip = follower.tip  # once, so that the hash is of the model that answers
+        if tip.model is None:
+            raise HTTPException(503, f"the observer cannot run this task yet; it lacks {tip.lacks}")
+        classifier = tip.model.classifier
         with metrics.prediction_seconds.time():
             inputs = read_samples(
-                samples, follower.reference.inputs, classifier.spec.inputs.columns, is_drawing
+                samples, tip.model.reference.inputs, classifier.spec.inputs.columns, is_drawing
             )
             chances = classifier.get_chances(tip.parameters, inputs)
         rankings = [
             [each._asdict() for each in ranks] for ranks in rank(classifier.spec.classes, chances)
         ]
         return {
+            "task": tip.chain.state.task_number,
             "height": tip.chain.state.height,
             "model_hash": tip.chain.model_hash.hex(),
         }, rankings
@@ -113,15 +128,15 @@ def _add_chain(app: FastAPI, follower: ChainFollower) -> None:
 
     @app.get("/api/task")
     def get_task() -> dict[str, Any]:
-        """Genesis, the shape of an input, and the start of the circuit."""
+        """Genesis, with the current task: its settings, inputs, and the start of its circuit."""
         with open_chain() as stored:
-            return describe_genesis(stored) | {
-                "input_shape": follower.reference.inputs.shape[1:],
-                "columns": stored.spec.inputs.columns,
-                "example": follower.reference.inputs[0].tolist(),
-                "tested_on": follower.test_name,
-                "circuit": describe_circuit(stored.spec),
-            }
+            return describe_genesis(stored) | describe_current_task(follower.tip)
+
+    @app.get("/api/changes")
+    def get_changes() -> list[dict[str, Any]]:
+        """Each change that a quorum has approved, oldest first."""
+        with open_chain() as stored:
+            return list_changes(stored)
 
     @app.get("/api/chain")
     def get_chain() -> schemas.ChainView:
@@ -135,8 +150,8 @@ def _add_chain(app: FastAPI, follower: ChainFollower) -> None:
 
     @app.get("/api/history")
     def get_history(after: Annotated[int, Query(ge=0)] = 0) -> list[dict[str, float | int | None]]:
-        """Loss, accuracy and block time, at up to 400 heights above `after`."""
-        return [point._asdict() for point in follower.points if point.height > after]
+        """Loss, accuracy and block time, of this task, at up to 400 heights above `after`."""
+        return [point._asdict() for point in follower.tip.curve.points if point.height > after]
 
     @app.get("/api/blocks")
     def get_blocks(
@@ -146,9 +161,7 @@ def _add_chain(app: FastAPI, follower: ChainFollower) -> None:
         """The latest blocks below the height `before`, newest first."""
         top = min(before - 1, follower.tip.chain.state.height)
         with open_chain() as stored:
-            return [
-                summarise_block(stored, height) for height in range(top, max(top - limit, 0), -1)
-            ]
+            return list(summarise_blocks(stored, range(top, max(top - limit, 0), -1)))
 
     @app.get("/api/blocks/{height}")
     def get_block(height: Annotated[int, Path(ge=1)]) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from bqfl.node.observer.views import describe_chain
 
 
 class Metrics(Collector):
+    """Reads the chain's figures afresh for each scrape, and times predictions."""
+
     def __init__(self, follower: ChainFollower) -> None:
         self._follower = follower
         self._registry = CollectorRegistry()
@@ -25,7 +27,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         view = describe_chain(self._follower)
         yield GaugeMetricFamily("bqfl_height", "Blocks committed", view.height)
-        yield GaugeMetricFamily("bqfl_round", "Training rounds finished", view.round)
+        yield GaugeMetricFamily("bqfl_task", "The current task, from 1", view.task)
+        yield GaugeMetricFamily("bqfl_round", "Rounds finished in this task", view.round)
         yield GaugeMetricFamily("bqfl_paused", "1 while the chain is waiting", bool(view.waiting))
         if view.accuracy is not None:
             yield GaugeMetricFamily("bqfl_accuracy", "At the latest evaluation", view.accuracy)

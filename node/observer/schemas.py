@@ -37,6 +37,7 @@ class Rank(BaseModel):
 
 
 class Answered(BaseModel):
+    task: int = Field(description="The chain's current task, from 1.")
     height: int = Field(description="Of the block whose model answered.")
     model_hash: str
 
@@ -55,9 +56,14 @@ class MemberView(BaseModel):
     up: bool
     stake: int
     reputation: int | None
+    lacks: str = Field(description="What it says that it needs in order to work on the task.")
 
 
 class ChainView(Answered):
+    """The chain as it is now."""
+
+    first_height: int = Field(description="The observer holds every block from this one on.")
+    lacks: str = Field(description="What the observer needs in order to run the task's model.")
     round: int
     rounds: int
     finished: bool

@@ -2,24 +2,30 @@
 
 from typing import Any
 
-from bqfl.node.observer.follower import ChainFollower
+from bqfl.node.observer.follower import ChainFollower, Tip
 from bqfl.node.observer.schemas import ChainView, MemberView
+from bqfl.node.status.explorer import describe_task
 from bqfl.node.status.report import describe_wait, read_report
+from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.spec import Quantum, Rotation, Spec
 
 _GATES_SHOWN_MAX = 400
 
 
 def describe_chain(follower: ChainFollower) -> ChainView:
-    (chain, _, block), report = follower.tip, read_report(follower.home)
+    tip, report = follower.tip, read_report(follower.home)
+    chain = tip.chain
     accuracies = (
-        point.accuracy for point in reversed(follower.points) if point.accuracy is not None
+        point.accuracy for point in reversed(tip.curve.points) if point.accuracy is not None
     )
     return ChainView(
+        task=chain.state.task_number,
         height=chain.state.height,
+        first_height=report.first_height,
+        lacks=tip.lacks,
         model_hash=chain.model_hash.hex(),
         round=chain.state.round,
-        rounds=chain.genesis.task.rounds,
+        rounds=chain.task.rounds,
         finished=chain.is_finished,
         accuracy=next(accuracies, None),
         waiting=describe_wait(report.waiting_reason, report.waiting_for)
@@ -32,14 +38,29 @@ def describe_chain(follower: ChainFollower) -> ChainView:
                 up=report.links.get(name) == "up",
                 stake=member.stake,
                 reputation=chain.state.reputations.get(name),
+                lacks=report.peers_lack.get(name, ""),
             )
             for name, member in chain.members.items()
         ],
-        block=block,
+        block=tip.block,
     )
 
 
-def describe_circuit(spec: Spec) -> dict[str, Any] | None:
+def describe_current_task(tip: Tip) -> dict[str, Any]:
+    chain, model, spec = tip.chain, tip.model, get_spec(tip.chain.task)
+    return describe_task(chain.task, chain.plan.parameters) | {
+        "task": chain.state.task_number,
+        "began_at": chain.state.task_began_at,
+        "lacks": tip.lacks,
+        "input_shape": model and model.reference.inputs.shape[1:],
+        "columns": spec.inputs.columns,
+        "example": model and model.reference.inputs[0].tolist(),
+        "tested_on": model and model.test_name,
+        "circuit": _describe_circuit(spec),
+    }
+
+
+def _describe_circuit(spec: Spec) -> dict[str, Any] | None:
     if not isinstance(spec.network, Quantum):
         return None
     circuit = spec.network.circuit

@@ -1,5 +1,7 @@
 """Blocks as plain dictionaries, for people and for JSON."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, get_args
 
 from bqfl.ledger.genesis import SCORE_MAX, Screening, Task
@@ -17,6 +19,7 @@ from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.report import describe_change
+from bqfl.node.storage.store import BlockNotKept
 from bqfl.node.storage.task_files import get_spec
 
 
@@ -66,6 +69,13 @@ def summarise_block(stored: StoredChain, height: int) -> dict[str, Any]:
         "rewards": dict(header.rewards),
         "transactions": _describe_transactions(header),
     }
+
+
+def summarise_blocks(stored: StoredChain, heights: range) -> Iterator[dict[str, Any]]:
+    """Of those whose headers are kept. A running node may drop one at any moment."""
+    for height in heights:
+        with suppress(BlockNotKept):
+            yield summarise_block(stored, height)
 
 
 def list_changes(stored: StoredChain) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@ import { coalesce, request } from "./dom.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const axis = (more) => ({ gridcolor: colour("line"), zeroline: false, fixedrange: true, ...more });
-const points = [];
+let points = [];
 
 function trace(field, scale, name, tint, more = {}) {
   const known = points.filter((point) => point[field] !== null);
@@ -30,7 +30,7 @@ function plot(id, traces, axes) {
 }
 
 export const refreshCharts = coalesce(async () => {
-  points.push(...(await request(`history?after=${points.at(-1)?.height ?? 0}`)));
+  points = await request("history");
   const right = axis({ overlaying: "y", side: "right", showgrid: false, rangemode: "tozero", tickmode: "auto" });
   plot(
     "learning",

@@ -3,9 +3,10 @@ import { $, coalesce, fillTable, request, tagged } from "./dom.js";
 function listBlocks(blocks) {
   const rows = fillTable(
     $("blocks"),
-    ["height", "hash", "miner", "accepted", "refused"],
+    ["height", "task", "hash", "miner", "accepted", "refused"],
     blocks.map((block) => [
       block.height,
+      block.task,
       tagged("hash", block.hash.slice(0, 10)),
       block.miner,
       block.accepted.length,
@@ -44,6 +45,13 @@ export const refreshBlocks = coalesce(async () => {
     $("verdicts").replaceChildren();
     $("remarks").textContent = error.message;
   }
+});
+
+export const refreshChanges = coalesce(async () => {
+  const changes = await request("changes");
+  const rows = changes.map(({ height, change, approved_by }) => [height, change, approved_by.join(", ")]);
+  fillTable($("changes"), ["block", "change", "approved by"], rows);
+  $("changes-section").hidden = !rows.length;
 });
 
 $("chosen").oninput = refreshBlocks;

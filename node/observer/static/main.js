@@ -1,7 +1,7 @@
 import { refreshCharts } from "./charts.js";
 import { drawCircuit } from "./circuit.js";
 import { $, bar, fillTable, percent, request, tagged } from "./dom.js";
-import { refreshBlocks } from "./explorer.js";
+import { refreshBlocks, refreshChanges } from "./explorer.js";
 import { setUpTrial } from "./trial.js";
 
 function showPause(text) {
@@ -23,6 +23,9 @@ function show(chain) {
   $("model").textContent = chain.model_hash.slice(0, 8);
   $("up").textContent = `${chain.members.filter((m) => m.up).length} of ${chain.members.length} up`;
   showPause(chain.waiting && `Paused, ${chain.waiting}`);
+  const lacking = [{ name: "The observer", lacks: chain.lacks }, ...chain.members].filter((m) => m.lacks);
+  $("lacks").textContent = lacking.map(({ name, lacks }) => `${name} lacks ${lacks}.`).join(" ");
+  $("kept").textContent = chain.first_height > 1 ? `kept from ${chain.first_height}` : "";
   const richest = Math.max(1, ...chain.members.map((member) => member.stake));
   fillTable(
     $("members"),
@@ -38,23 +41,29 @@ function show(chain) {
 
 const task = await request("task");
 $("task").textContent =
-  `${task.strategy} · ${task.parameters.toLocaleString("en")} parameters · ` +
+  `task ${task.task} · ${task.strategy} · ${task.parameters.toLocaleString("en")} parameters · ` +
   `${task.classes.length} classes · chain ${task.fingerprint.slice(0, 12)}`;
-$("tested-on").textContent = `on the ${task.tested_on}`;
+$("tested-on").textContent = task.lacks ? "" : `on the ${task.tested_on}`;
 drawCircuit(task.circuit);
-const refreshTrial = setUpTrial(task);
+const refreshTrial = task.lacks ? async () => {} : setUpTrial(task);
 
 let isStale = true;
 const events = new EventSource("api/events");
 events.onerror = () => showPause("The observer does not answer. Trying again.");
 events.onmessage = ({ data }) => {
-  show(JSON.parse(data));
+  const chain = JSON.parse(data);
+  // Another task has its own circuit, inputs and charts.
+  if (chain.task !== task.task || chain.lacks !== task.lacks) {
+    events.close();
+    location.reload();
+  }
+  show(chain);
   isStale = true;
 };
 setInterval(() => {
   if (!isStale) return;
   isStale = false;
-  for (const refresh of [refreshCharts, refreshBlocks, refreshTrial]) {
+  for (const refresh of [refreshCharts, refreshBlocks, refreshChanges, refreshTrial]) {
     refresh().catch(() => (isStale = true));
   }
 }, 700);

@@ -1,0 +1,27 @@
+"""What the observer needs in order to run one task's model."""
+
+from bqfl.node.status.chains import StoredChain
+from bqfl.qnn.arrays import Floats
+from bqfl.qnn.data.samples import Samples
+
+
+class Model:
+    """A task's classifier and samples. The parameters come with each block."""
+
+    def __init__(self, stored: StoredChain) -> None:
+        self.classifier, self.reference = stored.classifier, stored.reference
+        path = stored.files.test_path
+        test = Samples.load(path) if path.exists() else self.reference
+        self.test_name = "test set" if path.exists() else "reference set"
+        self._test = self.classifier.encode_samples(test)
+        self._compiled_size = 0
+
+    def warm_up(self, parameters: Floats) -> None:
+        """Compiles now, and for `inf` again as the model grows, so that no request has to wait."""
+        if len(parameters) != self._compiled_size:
+            self._compiled_size = len(parameters)
+            self.classifier.predict(parameters, self.classifier.reference.inputs[:1])
+
+    def get_accuracy(self, parameters: Floats, on_all: bool) -> float:
+        samples = self._test if on_all else self._test.subsample()
+        return self.classifier.accuracy(parameters, samples)
