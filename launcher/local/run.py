@@ -78,7 +78,8 @@ class RunFailed(UserError):
 def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
     folder, _, cluster, start, launched_at = launched
     setup, test = folder.read_setup(), Samples.load(folder.test_path)
-    view.say(f"the chains will need about {describe_bytes(estimate_run_bytes(start))} of disk")
+    need = describe_bytes(estimate_run_bytes(folder.path, start))
+    view.say(f"the chains will need about {need} of disk")
     classifier, _ = load_classifier(folder, start)
     follower = RunFollower(cluster.homes, start, classifier, test, launched_at)
     chaos = Chaos(cluster, [f for f in faults if f.round >= start.state.round], view.say)

@@ -6,31 +6,38 @@ from pathlib import Path
 from bqfl.launcher.errors import UserError
 from bqfl.ledger.genesis import PerWorkerModels
 from bqfl.ledger.state import Chain
+from bqfl.node.storage.home import Home
 
 _WORKING_BLOCKS = 4  # the lock's copy of a block, the state, and SQLite's log of both
+_SAVED_STATES_BLOCKS = 6  # each saved state has the model and Adam's moments
 _HOME_BYTES = 8 << 20
 
 
-def estimate_home_bytes(chain: Chain) -> int:
+def estimate_home_bytes(chain: Chain, keep_blocks: int | None = None) -> int:
     """For the rounds that remain."""
     workers, task = len(chain.workers), chain.task
     vectors = 2 * workers if isinstance(task.aggregation, PerWorkerModels) else workers + 1
     records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
     block_bytes = vectors * len(chain.plan.parameters) + records_bytes
-    return _HOME_BYTES + block_bytes * (task.rounds - chain.state.round + _WORKING_BLOCKS)
+    blocks = task.rounds - chain.state.round
+    if keep_blocks and chain.state.rules > 1:
+        blocks = min(blocks, keep_blocks) + _SAVED_STATES_BLOCKS
+    return _HOME_BYTES + block_bytes * (blocks + _WORKING_BLOCKS)
 
 
 def describe_bytes(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def estimate_run_bytes(chain: Chain) -> int:
-    return estimate_home_bytes(chain) * len(chain.admitted)
+def estimate_run_bytes(path: Path, chain: Chain) -> int:
+    """For a run with all its homes under `path`. They need not exist yet."""
+    homes = (Home(path / name) for name in chain.admitted)
+    kept = (home.settings_path.exists() and home.read_settings().keep_blocks for home in homes)
+    return sum(estimate_home_bytes(chain, count or None) for count in kept)
 
 
 def check_disk(path: Path, chain: Chain) -> None:
-    """For a run with all its homes under `path`."""
-    if (need := estimate_run_bytes(chain)) > (free := shutil.disk_usage(path).free):
+    if (need := estimate_run_bytes(path, chain)) > (free := shutil.disk_usage(path).free):
         raise UserError(
             f"the chains will need {describe_bytes(need)}, and {path} has "
             f"{describe_bytes(free)} free; lower --rounds, or put --out on another disk"

@@ -59,9 +59,11 @@ def test_a_far_larger_task_begins_while_a_node_is_down(toys):
     cluster = toys(rounds=2, **SMALL)
     first = grow(list(cluster.homes.values()), 2)
     present = ["worker-0", "worker-1", "worker-2"]
+    cluster.start()
+    wait_until(lambda: {*get_report(cluster, "miner-0").links.values()} == {"up"})
+    cluster.kill("miner-0")
     plan = approve_task(cluster, present, rounds=2, size=400_000)
     assert len(plan.parameters) > Limits(first).message_bytes_max
-    cluster.start(*present)
     wait_for_end(cluster, task=2)
     cluster.start("miner-0")
     wait_for_end(cluster, task=2)
