@@ -14,6 +14,7 @@ import psutil
 
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.local.launch import launch
+from bqfl.launcher.setup.continuation import Request
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
 from tests.support.clusters import BQFL, ROOT
@@ -41,7 +42,7 @@ print(f"{time.perf_counter() - began:.2f} s, {peak_kb / 1000:.0f} MB")
 
 @contextlib.contextmanager
 def start_cluster(folder: Path, **settings: Any) -> Iterator[Cluster]:
-    with launch(RunFolder(folder), resolve(settings)) as launched:
+    with launch(RunFolder(folder), Request(resolve(settings))) as launched:
         yield launched.cluster
 
 

@@ -33,13 +33,19 @@ class Prediction(NamedTuple):
     probabilities: Array  # [sample, class], in the order of `OpenChain.classes`
 
 
-def run(out: str | Path | None = None, *, next_task: bool = False, **settings: Any) -> Summary:
+def run(
+    out: str | Path | None = None,
+    *,
+    next_task: bool = False,
+    give_up_privacy: bool = False,
+    **settings: Any,
+) -> Summary:
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
     given = check_settings(settings)
     with claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
-        request = decide(folder, given, next_task, sums_up=True)
-        summary = run_silently(folder, request.task, request.is_next)
+        request = decide(folder, given, next_task, give_up_privacy, sums_up=True)
+        summary = run_silently(folder, request)
     for warning in summary.warnings:
         warnings.warn(f"{path}: {warning}", stacklevel=2)
     return summary
@@ -137,7 +143,7 @@ class OpenChain:
 
         path, classifier = Path(path), self.stored.classifier
         if path.suffix.lower() == ".npz":
-            content = to_npz(classifier, self.parameters)
+            content = to_npz(classifier, self.parameters, self.stored.reference.inputs)
         elif path.suffix.lower() != ".qasm":
             raise UserError(f"cannot tell what to write to {path}; end its name in .npz or .qasm")
         elif not isinstance(classifier.network, QuantumNetwork):

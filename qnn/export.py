@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from zipfile import ZipFile, ZipInfo
 
+import msgspec
 import numpy as np
 
 from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.classifier import Classifier
+from bqfl.qnn.encodings.scaling import with_own_scaling
 from bqfl.qnn.engine.fusion import decompose, fix, matrix_of
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.networks.quantum import QuantumNetwork
@@ -24,10 +26,14 @@ _AS_CONTROLLED_NOTS: dict[tuple[int, ...], list[tuple[int, ...]]] = {
 }
 
 
-def to_npz(classifier: Classifier, parameters: Floats) -> bytes:
+def to_npz(classifier: Classifier, parameters: Floats, reference: Array) -> bytes:
+    """`spec` and `sample_shape` say what the parameters mean, for a task to start from them."""
+    spec = msgspec.json.encode(with_own_scaling(classifier.spec, reference))
     arrays: dict[str, Array] = {
         "parameters": parameters,
         "classes": np.array(classifier.spec.classes),
+        "spec": np.frombuffer(spec, np.uint8),
+        "sample_shape": np.array(reference.shape[1:], "<i8"),
     }
     circuits, angle_count = parameters, classifier.network.angle_count
     if classifier.ensemble:

@@ -74,6 +74,13 @@ class Convolutional(_Stored, frozen=True, tag="convolutional"):
     """The paper's CNN, on whole images."""
 
 
+class Scaling(_Stored, frozen=True):
+    """What is taken from each input value, and what it is then divided by, as float64."""
+
+    centre: bytes
+    spread: bytes
+
+
 class Inputs(_Stored, frozen=True):
     """How a sample becomes the state of the qubits."""
 
@@ -81,6 +88,7 @@ class Inputs(_Stored, frozen=True):
     encoding: Encoding
     antialias: bool
     columns: tuple[str, ...] = ()  # the names of a table's features, in order
+    scaling: Scaling | None = None  # of the model that the task starts from; else the reference's
 
 
 class Privacy(_Stored, frozen=True):

@@ -4,11 +4,16 @@ from typing import Any
 
 import click
 
-from bqfl.launcher.commands.options import PATH, next_task_option, task_options
+from bqfl.launcher.commands.options import (
+    PATH,
+    give_up_privacy_option,
+    next_task_option,
+    task_options,
+)
 from bqfl.launcher.deploy import docker, volumes
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.claims import claim
-from bqfl.launcher.setup.continuation import decide, describe_kept, prepare
+from bqfl.launcher.setup.continuation import Request, decide, describe_kept, prepare
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.disk import describe_bytes, estimate_home_bytes
 from bqfl.launcher.setup.folder import RunFolder
@@ -28,6 +33,7 @@ _MOUNTED_TASK = Path("/task/task.toml")
 @click.option("--swarm", metavar="HOST,...", help="Also write a Swarm stack; or NAME=HOST,...")
 @click.option("--in-compose", is_flag=True, hidden=True)
 @next_task_option
+@give_up_privacy_option
 @task_options()
 def init(
     given: dict[str, Any],
@@ -37,6 +43,7 @@ def init(
     swarm: str | None,
     in_compose: bool,
     next_task: bool,
+    give_up_privacy: bool,
 ) -> None:
     """Write a home for each node, to run on other machines.
 
@@ -66,13 +73,13 @@ def init(
         number = volumes.read_task_number(target)
         if target.is_set_up:
             return click.echo(volumes.carry_on(target, given, number))
-    if next_task or (target.is_set_up and "rounds" in given):
+    if next_task or give_up_privacy or (target.is_set_up and "rounds" in given):
         if hosts is not None or compose or swarm is not None:
             raise UserError(
                 "more rounds and the next task use the homes as they are; drop --hosts, --compose "
                 "and --swarm, or choose a new or empty folder"
             )
-        return _carry_on(target, given, next_task)
+        return _carry_on(target, decide(target, given, next_task, give_up_privacy))
     task = resolve(given)
     if compose:
         return _write_compose(folder, task, given)
@@ -101,15 +108,14 @@ def init(
     return None
 
 
-def _carry_on(target: RunFolder, given: dict[str, Any], next_task: bool) -> None:
-    request = decide(target, given, next_task)
+def _carry_on(target: RunFolder, request: Request) -> None:
+    if request.is_next:
+        click.echo(describe_kept(request))
     chain = prepare(target, request)
     click.echo(
         f"the homes in {target.path} are ready for task {chain.state.task_number} of chain "
         f"{chain.genesis.hash.hex()[:16]}, with {chain.task.rounds} rounds"
     )
-    if request.is_next:
-        click.echo(describe_kept(request))
     click.echo(f"each will need about {describe_bytes(estimate_home_bytes(chain))} more of disk")
     click.echo(f"next: run each home with `bqfl node HOME`, or `bqfl run --out {target.path}`")
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 from msgspec import inspect
 
+from bqfl.launcher.setup.budgets import WAIVER
 from bqfl.launcher.setup.defaults import STRATEGY_DEFAULTS, override
 from bqfl.launcher.setup.settings import TaskSettings, get_flag, read_config
 
@@ -20,6 +21,9 @@ next_task_option = click.option(
     "--next-task",
     is_flag=True,
     help="Start another task on the same chain. What you named for the last task is kept.",
+)
+give_up_privacy_option = click.option(
+    WAIVER, is_flag=True, help="Let the next task void the --epsilon of earlier ones."
 )
 task_number_option = click.option(
     "--task", type=click.IntRange(1), metavar="N", help="Which task, from 1.  [default: the latest]"
@@ -82,9 +86,7 @@ def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
     )
     match described.type:
         case inspect.BoolType():
-            return (
-                option(f"{flag}/--no-{flag[2:]}") if field.default else option(flag, is_flag=True)
-            )
+            return option(f"{flag}/--no-{flag[2:]}")
         case inspect.LiteralType(values=values):
             return option(flag, type=click.Choice(values, case_sensitive=False))
         case inspect.IntType(ge=low, le=high):

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bqfl.launcher.commands.options import PATH, device_option, next_task_option, task_options
+from bqfl.launcher.commands.options import (
+    PATH,
+    device_option,
+    give_up_privacy_option,
+    next_task_option,
+    task_options,
+)
 from bqfl.launcher.commands.verify import print_audit
 from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.setup.claims import claim
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="First loopback port.")
 @click.option("--chaos", metavar="SEED|FILE", help="Kill, freeze and partition on a schedule.")
 @next_task_option
+@give_up_privacy_option
 @device_option
 @task_options()
 def run(
@@ -37,6 +44,7 @@ def run(
     port: int | None,
     chaos: str | None,
     next_task: bool,
+    give_up_privacy: bool,
     device: Device,
 ) -> int:
     """Train on this machine, with one process for each node.
@@ -61,7 +69,7 @@ def run(
     catch_interrupts()
     context = click.get_current_context()
     folder = RunFolder(context.with_resource(claim(out)))
-    request = decide(folder, given, next_task, sums_up=True)
+    request = decide(folder, given, next_task, give_up_privacy, sums_up=True)
     task, names = request.task, list(get_roles(request.task))
     if folder.is_set_up:
         names = [home.read_settings().name for home in find_homes(folder.path)]
@@ -69,14 +77,14 @@ def run(
     spare = voters - get_quorum(voters, get_faulty_max(voters, task.byzantine))
     faults = load_schedule(chaos, names, task.rounds, spare) if chaos else []
     resuming = f"`bqfl run --out {folder.path}` resumes"
-    with launch(folder, task, port, device, context.obj, request.is_next) as launched:
+    if request.is_next:
+        click.echo(describe_kept(request))
+    with launch(folder, request, port, device, context.obj) as launched:
         homes = list(launched.cluster.homes.values())
         number = launched.start.state.task_number
         about = f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}"
         click.echo(f"task {number}: {about}" if number > 1 else about)
-        if request.is_next:
-            click.echo(describe_kept(request))
-        elif next_task:
+        if next_task and not request.is_next:
             click.echo(f"task {number} is unfinished and has these settings, so this resumes it")
         observer = next((home for home in homes if home.read_settings().role == "observer"), None)
         url = observer and get_url(Address.parse(observer.read_settings().http))

@@ -44,14 +44,13 @@ class Launch(NamedTuple):
 @contextmanager
 def launch(
     folder: RunFolder,
-    task: TaskSettings,
+    request: Request,
     port: int | None = None,
     device: Device = "cpu",
     main: Callable[[], object] | None = None,
-    is_next: bool = False,
 ) -> Iterator[Launch]:
     """With the command's `main`, nodes start as forks. `forks.py` says when that is safe."""
-    began_at = time.time()
+    began_at, task = time.time(), request.task
     main = main if forks.IS_SAFE and device == "cpu" else None
     with tempfile.TemporaryDirectory(prefix="bqfl-") as compiled, hosts.Reservations() as ports:
         if is_new := not folder.is_set_up:
@@ -64,7 +63,7 @@ def launch(
             if is_new:
                 folder.create(task, addresses, http)
             check = functools.partial(check_disk, folder.path)
-            check(start := prepare(folder, Request(task, is_next), check))
+            check(start := prepare(folder, request, check))
             _compile(folder, start, Path(compiled))
             return start
 

@@ -25,9 +25,9 @@ from bqfl.launcher.local.recovery import (
     read_commit_times,
 )
 from bqfl.launcher.local.views import SilentView, View
+from bqfl.launcher.setup.continuation import Request
 from bqfl.launcher.setup.disk import describe_bytes, estimate_run_bytes
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.state import Chain
 from bqfl.node.core.limits import get_backoff_s
@@ -128,8 +128,8 @@ def _write_summary(path: Path, summary: Summary, has_trained: bool) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
 
 
-def run_silently(folder: RunFolder, task: TaskSettings, is_next: bool = False) -> Summary:
-    with launch(folder, task, is_next=is_next) as launched:
+def run_silently(folder: RunFolder, request: Request) -> Summary:
+    with launch(folder, request) as launched:
         return run_to_end(launched, (), SilentView())
 
 

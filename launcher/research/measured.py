@@ -69,7 +69,7 @@ def _read_setup(path: Path, stored: StoredChain, end: Chain) -> Setup:
     if run := find_run(path, stored):
         return run.read_setup()
     as_first = replace(stored.genesis, task=end.task, parameters=end.plan.parameters)
-    facts = get_facts(as_first) | recognise_circuit(as_first)
+    facts = get_facts(as_first) | recognise_circuit(stored.spec)
     return Setup({k: v for k, v in facts.items() if v is not None and k not in _OF_MEMBERS}, [])
 
 

@@ -19,6 +19,7 @@ from bqfl.launcher.research.record import Examiner, RunRecord, record_chain
 from bqfl.launcher.research.simulation import simulate
 from bqfl.launcher.research.steps import walk_commits
 from bqfl.launcher.setup.claims import claim
+from bqfl.launcher.setup.continuation import Request
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.settings import TaskSettings, to_settings
@@ -75,7 +76,7 @@ def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, Run
     """Real runs have the machine to themselves, so that their timings mean something."""
     for trial in (trial for trial in trials if trial.is_real):
         with claim(folder / trial.key) as path:
-            run_silently(RunFolder(path), trial.task)
+            run_silently(RunFolder(path), Request(trial.task))
         yield trial, record_folder(path, trial.checkpoints)
     if simulated := [trial for trial in trials if not trial.is_real]:
         context, ignore_ctrl_c = (

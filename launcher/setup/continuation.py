@@ -6,12 +6,14 @@ from the record and the chain, so a command that was cut short is finished by th
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.budgets import WAIVER, carry_budgets, check_more_rounds
 from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.defaults import get_choices, is_spelled_out, resolve
 from bqfl.launcher.setup.folder import RunFolder
@@ -34,12 +36,19 @@ class Request(NamedTuple):
     task: TaskSettings
     is_next: bool = False  # if not, it is the folder's first or latest task, perhaps longer
     kept: Mapping[str, Any] = {}  # the settings that it takes from the last task
+    gives_up_privacy: bool = False
 
 
 def decide(
-    folder: RunFolder, given: Mapping[str, Any], next_task: bool = False, sums_up: bool = False
+    folder: RunFolder,
+    given: Mapping[str, Any],
+    next_task: bool = False,
+    give_up_privacy: bool = False,
+    sums_up: bool = False,
 ) -> Request:
     """Writes nothing. For a command that `sums_up`, a task is unfinished until it has a summary."""
+    if give_up_privacy and not next_task:
+        raise UserError(f"{WAIVER} has no effect here: it goes with --next-task; drop it")
     if not folder.is_set_up:
         if next_task:
             raise UserError(
@@ -51,13 +60,14 @@ def decide(
     if not next_task:
         return Request(_get_lengthened(folder, chain, given))
     if _is_foreign(setup, chain):
-        return _get_next(chain, setup, given)
+        return _get_next(chain, setup, given, give_up_privacy)
     is_open = _is_pending(setup, chain) or not chain.is_finished
     is_open |= sums_up and not folder.summary_path.exists()
-    if setup.number > 1 and is_open and not setup.get_differences(given):
+    drops_epsilon = give_up_privacy and setup.task.epsilon and "epsilon" not in given
+    if setup.number > 1 and is_open and not (setup.get_differences(given) or drops_epsilon):
         return Request(setup.task)  # the same command again
     _refuse_if_pending(folder, setup, chain)
-    return _get_next(chain, setup, given)
+    return _get_next(chain, setup, given, give_up_privacy)
 
 
 def prepare(
@@ -71,7 +81,7 @@ def prepare(
     folder.settle()
     chain, setup, rounds = _read_tip(folder), folder.read_setup(), request.task.rounds
     if request.is_next:
-        _add_next_task(folder, chain, request.task, check)
+        _add_next_task(folder, chain, request, check)
     elif rounds > setup.settings["rounds"]:
         if rounds > chain.task.rounds:  # else the members have lengthened it by themselves
             _get_voters(folder, chain)
@@ -120,17 +130,14 @@ def _get_lengthened(folder: RunFolder, chain: Chain, given: Mapping[str, Any]) -
             f"from the task's start, so give more than {had} to train on, or leave it out to resume"
         )
     if rounds > had:
-        if setup.task.epsilon:
-            raise UserError(
-                f"the noise was set to spend all of --epsilon {setup.task.epsilon:g} on {had} "
-                "rounds, so more cannot be paid for; give --next-task with new samples, and "
-                f"--start-from {folder.path} to keep the model"
-            )
         _refuse_if_pending(folder, setup, chain)
+        check_more_rounds(chain, rounds)
     return replace(setup.task, rounds=rounds)
 
 
-def _get_next(chain: Chain, last: Setup, given: Mapping[str, Any]) -> Request:
+def _get_next(
+    chain: Chain, last: Setup, given: Mapping[str, Any], give_up_privacy: bool
+) -> Request:
     roles = Counter(member.role for member in chain.state.members)
     members = {
         "workers": roles["worker"],
@@ -146,10 +153,16 @@ def _get_next(chain: Chain, last: Setup, given: Mapping[str, Any]) -> Request:
             "leave those settings out, or change the members first with `bqfl member`"
         )
     choices = get_choices(last.task) if last.choices is None else last.choices
-    kept = {k: v for k, v in choices.items() if k not in (*_FOR_ONE_TASK, *members, *given)}
+    dropped = {*_FOR_ONE_TASK, *members, *given, *(["epsilon"] if give_up_privacy else [])}
+    if (
+        Path(given.get("data", last.task.data)).suffix.lower()
+        != Path(last.task.data).suffix.lower()
+    ):
+        dropped.add("label")  # which only a table takes
+    kept = {key: value for key, value in choices.items() if key not in dropped}
     task = resolve(members | {**given}, kept)
     in_use = {key: value for key, value in kept.items() if getattr(task, key) == value}
-    return Request(task, True, {} if is_spelled_out(given) else in_use)
+    return Request(task, True, {} if is_spelled_out(given) else in_use, give_up_privacy)
 
 
 def describe_kept(request: Request) -> str:
@@ -182,7 +195,7 @@ def _foresee(chain: Chain, rounds: int | None = None, plan: Plan | None = None) 
 
 
 def _add_next_task(
-    folder: RunFolder, chain: Chain, task: TaskSettings, check: Callable[[Chain], None]
+    folder: RunFolder, chain: Chain, request: Request, check: Callable[[Chain], None]
 ) -> None:
     voters = _get_voters(folder, chain)
     if absent := [name for name in chain.workers if name not in voters]:
@@ -190,9 +203,11 @@ def _add_next_task(
             f"{folder.path} lacks the home of {absent[0]}, so it cannot be dealt its samples; "
             "bring it back, or remove the member with `bqfl member remove`"
         )
-    task_setup = TaskSetup(task)
+    task_setup = TaskSetup(request.task)
     shards = task_setup.deal_shards([name for name in voters if name in chain.workers])
-    check(coming := _foresee(chain, plan=task_setup.plan))
+    homes, is_waived = find_homes(folder.path), request.gives_up_privacy
+    plan = carry_budgets(homes, chain, task_setup.plan, task_setup.reference, shards, is_waived)
+    check(coming := _foresee(chain, plan=plan))
     number, test = coming.state.task_number, task_setup.dataset.test
     for name, home in _get_homes(folder, chain).items():
         shard = shards.get(name)
@@ -200,7 +215,9 @@ def _add_next_task(
         if name not in voters:
             test.save(files.test_path)
     settings = to_settings(task_setup.task)
-    folder.change(Setup(settings, [], get_choices(task), number, coming.state.plan_id), test)
+    folder.change(
+        Setup(settings, [], get_choices(request.task), number, coming.state.plan_id), test
+    )
 
 
 def _approve(folder: RunFolder, chain: Chain, setup: Setup) -> Chain:

@@ -1,14 +1,17 @@
 """Fills in what a user left unnamed, and refuses a named setting that would have no effect."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.budgets import WAIVER
 from bqfl.launcher.setup.conditions import get_conditions, get_further_conditions
 from bqfl.launcher.setup.settings import TaskSettings, get_flag, to_settings, to_task
+from bqfl.launcher.setup.start_model import read_start
 from bqfl.qnn.data.published import NAMES
 
 _LOCAL = {"rounds": 10, "batch_size": 128, "learning_rate": 0.01}
@@ -44,10 +47,12 @@ _SPELLED_OUT = {
 
 
 def resolve(given: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> TaskSettings:
-    """`kept` are an earlier task's choices. They rank below `given`, and above the defaults."""
+    """`kept` are the last task's choices. They beat only the defaults, and yield to the settings
+    of a model to start from, which yield to `given`."""
     if is_spelled_out(given):
         return _resolve(given, asked=(), kept={})
-    return _resolve(given, asked=given, kept=kept or {})
+    followed = read_start(Path(given["start_from"])).settings if given.get("start_from") else {}
+    return _resolve(given, asked=given, kept={**(kept or {}), **followed})
 
 
 def get_choices(task: TaskSettings) -> dict[str, Any]:
@@ -89,7 +94,7 @@ def _add_kept(chosen: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, A
     if "epsilon" in idle & kept.keys():  # privacy is never dropped unasked
         raise UserError(
             f"the last task had --epsilon, which --strategy {task.strategy} cannot keep to; "
-            "to go on without it, remove it from a copy of task.toml, and give that to --config"
+            f"use --strategy grad, or give {WAIVER}"
         )
     return defaults | {key: value for key, value in kept.items() if key not in idle}
 

@@ -84,7 +84,7 @@ def read_setup(genesis: Genesis, record_path: Path, copy_path: Path) -> Setup:
     record, copy = read_record(record_path, genesis), read_copy(copy_path)
     facts = {} if record and record.plan else get_facts(genesis)
     if record is None:
-        facts |= recognise_circuit(genesis)
+        facts |= recognise_circuit(get_spec(genesis.task))
         if "classes" in copy:
             facts["classes"] = len(get_spec(genesis.task).classes)
         unconfirmed = _check_types({k: v for k, v in copy.items() if k not in facts}, copy_path)

@@ -18,6 +18,8 @@ from bqfl.qnn.spec import Density, Encoding, Readout, StrategyName
 Preset = Literal["quick", "deep", "wide", "qfedavg"]
 Defence = Literal["scores", "median", "trimmed-mean", "multi-krum", "none"]
 
+LAYERS_MAX = 256
+
 
 def _help(description: str, low: float | None = None, high: float | None = None) -> Meta:
     return Meta(description=description, ge=low, le=high)
@@ -41,10 +43,13 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     split: Annotated[Split, _help("How data is dealt: cycle, or iid for your own.")] | None = None
     classes_per_worker: Annotated[int, _help("In the cycle split; the paper's m.", 1, 1000)] = 2
     alpha: Annotated[float, _help("Of the dirichlet split; lower is more uneven.", 0.01, 1e3)] = 0.5
+    start_from: (
+        Annotated[str, _help("Begin from the model of a run, a home or an exported .npz.")] | None
+    ) = None
     network: Annotated[Literal["circuit", "small", "cnn"], _help("What is trained.")] = "circuit"
     circuit: Annotated[str, _help("paper, qcnn, brickwork, or FILE.py:FUNCTION.")] = "paper"
     qubits: Annotated[int, _help("8 for images; for a table, as many as fit.", 2, 16)] | None = None
-    layers: Annotated[int, _help("Depth of the circuit.", 1, 256)] = 16
+    layers: Annotated[int, _help("Depth of the circuit.", 1, LAYERS_MAX)] = 16
     freeze_circuit: Annotated[bool, _help("Train only the observable.")] = False
     encoding: Annotated[Encoding, _help("Subtract nothing, the mean or 0.5 from pixels.")] = (
         "vanilla"

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.encodings.scaling import get_scaling
 from bqfl.qnn.spec import Convolutional, Inputs, Spec
 
 Encoder = Callable[[Array], Floats]
@@ -17,7 +18,7 @@ _DEVIATIONS_MAX = 1e6  # keeps an absurd value from overflowing
 
 
 def make_encoder(spec: Spec, reference: Array) -> Encoder:
-    """Means and spreads come from the reference set, so all nodes agree and no shard is read."""
+    """Means and spreads come from the spec or the reference set, which all nodes share."""
     if isinstance(spec.network, Convolutional):
         return lambda images: (images / 255).astype(np.float32)
     make = _make_row_mapping if reference.ndim == 2 else _make_image_mapping
@@ -40,7 +41,7 @@ def _make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], A
     _, height, width = reference.shape
     rows = _get_resizing(height, 2 ** (inputs.qubits - inputs.qubits // 2), inputs.antialias)
     columns = _get_resizing(width, 2 ** (inputs.qubits // 2), inputs.antialias).T
-    centres = {"vanilla": 0.0, "half": 127.5, "mean": reference.mean(axis=0)}
+    centres = {"vanilla": 0.0, "half": 127.5, "mean": get_scaling(inputs, reference)[0]}
     centre = _quantise(np.asarray(centres[inputs.encoding]), bits=8)
     return lambda images: rows @ (images - centre) @ columns
 
@@ -51,8 +52,7 @@ def _make_row_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Arr
     Normalising would lose a row's length, but its size against the constant keeps it.
     """
     features, size = reference.shape[1], 2**inputs.qubits
-    mean, spread = reference.mean(axis=0, dtype=float), reference.std(axis=0, dtype=float)
-    spread[spread == 0] = np.maximum(np.abs(mean[spread == 0]), 1)
+    mean, spread = get_scaling(inputs, reference)
     kept = min(features, size - 1)
     constant = _CONSTANT_WEIGHT * math.sqrt(kept / (size - kept))
 

@@ -124,7 +124,7 @@ def test_genesis_gives_back_the_settings_that_made_it(settings):
         Applicant(name, role, identity().signing_key, identity().link_key)
         for name, role in get_roles(task_setup.task).items()
     )
-    facts = get_facts(genesis) | recognise_circuit(genesis)
+    facts = get_facts(genesis) | recognise_circuit(task_setup.spec)
     assert facts.keys() >= settings.keys()
     assert facts == {key: getattr(task_setup.task, key) for key in facts}
 

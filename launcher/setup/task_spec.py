@@ -1,0 +1,93 @@
+"""Turns a task's settings into a `Spec`: what is learned, and how."""
+
+import math
+from pathlib import Path
+
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.ledger.codec import sha256
+from bqfl.qnn.data.samples import Dataset, Samples
+from bqfl.qnn.engine import circuits
+from bqfl.qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
+
+_CIRCUIT_SIZE_MAX = 2**20  # layers times amplitudes
+_DENSITY_QUBITS_MAX = 10
+
+
+def read_code(task: TaskSettings) -> bytes | None:
+    """Of the user's own circuit, if the task has one."""
+    path = task.circuit.rpartition(":")[0]
+    if not path and task.circuit not in circuits.SHIPPED:
+        raise UserError(f"--circuit takes {', '.join(circuits.SHIPPED)} or FILE.py:FUNCTION")
+    return Path(path).read_bytes() if path else None
+
+
+def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: bytes | None) -> Spec:
+    """`task` has every default filled in."""
+    assert task.qubits
+    # Some updates are spent on blocks that do not train.
+    releases = task.rounds + task.rounds // 20 + 3
+    return Spec(
+        task.strategy,
+        dataset.classes,
+        Inputs(task.qubits, task.encoding, task.antialias, dataset.columns),
+        _describe_network(task, len(dataset.classes), reference, code),
+        task.batch_size,
+        task.learning_rate,
+        task.local_epochs,
+        task.local_steps,
+        is_scored=task.defence == "scores",
+        density=task.density if task.strategy == "inf" else None,
+        blur=task.blur,
+        tolerance=_get_tolerance(task.qubits, reference),
+        privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
+    )
+
+
+def count_hidden_units(qubits: int, layers: int, class_count: int) -> int:
+    """For as many parameters as the paper's circuit with an observable."""
+    size: int = 3 * qubits * layers + (2**qubits + 1) * class_count
+    return round(size / ((1 << qubits) + 1 + class_count))
+
+
+def _get_tolerance(qubits: int, reference: Samples) -> float:
+    """A table's gradients have few directions, so a handful of samples can reverse them."""
+    is_table = reference.inputs.ndim == 2
+    return 3 * math.sqrt(2**qubits / len(reference.labels)) if is_table else 0.0
+
+
+def _describe_network(
+    task: TaskSettings, class_count: int, reference: Samples, code: bytes | None
+) -> Quantum | Perceptron | Convolutional:
+    qubits = task.qubits
+    assert qubits
+    if task.network == "cnn":
+        if reference.inputs.ndim != 3 or min(reference.inputs.shape[1:]) < 4:
+            raise UserError(f"the CNN takes images, unlike {task.data}; use --network small")
+        return Convolutional()
+    if task.network == "small":
+        return Perceptron(count_hidden_units(qubits, task.layers, class_count))
+    qubits_min = {"z": class_count, "sample": (class_count - 1).bit_length(), "trained": 1}
+    if qubits < qubits_min[task.readout]:
+        raise UserError(
+            f"the {task.readout} readout needs {qubits_min[task.readout]} qubits for "
+            f"{class_count} classes, not {qubits}; raise --qubits or use --readout trained"
+        )
+    if task.layers << qubits > _CIRCUIT_SIZE_MAX:
+        raise UserError(
+            f"{task.layers} layers on {qubits} qubits would take too much memory; "
+            f"lower --qubits, or --layers to {_CIRCUIT_SIZE_MAX >> qubits}"
+        )
+    if task.strategy == "inf" and qubits > _DENSITY_QUBITS_MAX:
+        raise UserError(
+            f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
+        )
+    from bqfl.qnn.engine.tracing import trace_file, trace_shipped
+
+    if code is None:
+        circuit = trace_shipped(circuits.SHIPPED[task.circuit], qubits, task.layers)
+        return Quantum(circuit, task.readout, task.freeze_circuit)
+    path, _, function = task.circuit.rpartition(":")
+    circuit = trace_file(code, function, path, qubits, task.layers)
+    source = Source(sha256(code), function, task.layers)
+    return Quantum(circuit, task.readout, task.freeze_circuit, source)

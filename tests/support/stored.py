@@ -1,0 +1,25 @@
+"""The archives in tests/stored, and the table that their whole runs were trained on."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from bqfl.launcher.setup.folder import RunFolder
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def unpack(name, path):
+    """An archive of a whole run has it in `run`, with table.csv beside that."""
+    shutil.unpack_archive(STORED / f"{name}.tar.gz", path, filter="data")
+    return RunFolder(path / "run")
+
+
+def write_table(path, header="x,y,kind", classes="ab", shift=0.0, seed=0):
+    points = np.random.default_rng(seed).normal(shift, 1, (120, 2))
+    rows = (
+        f"{x + 4 * (i % 2):.2f},{y - 4 * (i % 2):.2f},{classes[i % 2]}"
+        for i, (x, y) in enumerate(points)
+    )
+    Path(path).write_text("\n".join([header, *rows]) + "\n")
