@@ -1,12 +1,14 @@
 """What a worker would have got with no federation: the baseline that shows what joining gained."""
 
+import functools
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.ledger.blocks import apply_rulings
-from bqfl.ledger.codec import unpack_vector
+from bqfl.ledger.codec import pack_vector, unpack_vector
 from bqfl.ledger.members import Member
 from bqfl.ledger.records import Approval, Header, Signed, Update
 from bqfl.ledger.signing import Authentic, read
@@ -15,10 +17,10 @@ from bqfl.ledger.validation import Ruling
 from bqfl.node.core.jobs import Attempt, TrainJob
 from bqfl.node.process.learner import QnnLearner
 from bqfl.node.status.chains import StoredChain
-from bqfl.qnn.arrays import Floats
+from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.scores import Scores
+from bqfl.qnn.scores import Scores, Tally
 
 
 class Alone:
@@ -58,7 +60,13 @@ class Alone:
         for model in models:
             last = model
             on_round()
-        return classifier.score(last, classifier.encode_samples(samples))
+        return self.score_model(last, classifier.encode_samples(samples))
+
+    def score_model(self, model: Floats, encoded: Samples) -> Scores:
+        classifier, known = self._stored.classifier, self._known_classes
+        log_chances = classifier.predictor.log_probabilities(model, encoded.inputs)
+        predictions = known[log_chances[:, known].argmax(axis=1)]
+        return Tally(classifier.spec.classes, encoded.labels, predictions).scores
 
     def train(self) -> Iterator[Floats]:
         """Yields the first model, and then the model after each round."""
@@ -77,6 +85,14 @@ class Alone:
             ruling = Ruling(Authentic(update, Signed(name, b"", b""), b""), "accepted")
             state = apply_rulings(Chain(stored.genesis, state, plan), [ruling])
             yield unpack_vector(state.parameters)
+
+    @functools.cached_property
+    def _known_classes(self) -> Array:
+        """Training leaves the output for a class that nobody holds to chance, and a site would not
+        let that outvote its own. But a task that starts from an earlier model may know them all."""
+        plan, classifier = self._stored.plan, self._stored.classifier
+        is_fresh = plan.parameters == pack_vector(classifier.initialise(plan.task.seed))
+        return np.unique(self._shard.labels) if is_fresh else np.arange(plan.task.class_count)
 
 
 def _get_lengthenings(stored: StoredChain, height: int) -> dict[int, int]:

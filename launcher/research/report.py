@@ -62,15 +62,15 @@ class Report:
         alone, examiner = Alone(self._stored, self._task.end.state.height), self._examiner
         if examiner is None:
             raise UserError(f"{self.caveats[0]} Drop --alone, or get that file.")
-        classifier, accuracies = examiner.classifier, {}
+        accuracies = {}
         models, every = alone.train(), max(1, alone.rounds // _CHECKPOINTS)
         model = next(models)
         with show_progress(alone.rounds) as on_round:
             for round, model in enumerate(models, 1):
                 if round % every == 0 or round == alone.rounds:
-                    accuracies[round] = classifier.accuracy(model, examiner.encoded)
+                    accuracies[round] = alone.score_model(model, examiner.encoded).accuracy
                 on_round()
-        scores = classifier.score(model, examiner.encoded)
+        scores = alone.score_model(model, examiner.encoded)
         result = _Result(scores.accuracy, scores.recall, len(model), accuracies)
         self._results = {"federation": self._results[self._system], "alone": result}
         self._alone_note = f" Beside it is {alone.describe()}, with no privacy noise."

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import bqfl
 from bqfl.launcher.alone import Alone
@@ -29,6 +30,7 @@ from bqfl.qnn.data.samples import Samples
 pytestmark = [pytest.mark.xdist_group("alone"), pytest.mark.filterwarnings("ignore:.*the model")]
 
 ONE = {"workers": 1, "miners": 0, "defence": "none"}
+ADDRESSES = {"worker-0": Address("127.0.0.1", 1)}  # for homes that are never run
 
 
 def write_table(path, classes):
@@ -114,8 +116,7 @@ def test_training_alone_leaves_out_the_noise(tmp_path, settings, noise):
     settings = ONE | settings | {"data": data, "rounds": 4, "batch_size": 128}
     clean = TaskSetup(resolve(settings | {"blur": 0}))
     expected = unpack_vector(simulate(clean).chain.state.parameters)
-    address = {"worker-0": Address("127.0.0.1", 1)}  # never used
-    RunFolder(tmp_path / "run").create(resolve(settings | noise), address)
+    RunFolder(tmp_path / "run").create(resolve(settings | noise), ADDRESSES)
     with StoredChain(Home(tmp_path / "run/worker-0")) as stored:
         alone = Alone(stored, 0)
         alone.rounds = 4
@@ -126,6 +127,23 @@ def test_training_alone_leaves_out_the_noise(tmp_path, settings, noise):
         return np.abs(get_chances(model, inputs) - get_chances(expected, inputs)).max()
 
     assert get_distance(last) < get_distance(first) / 100
+
+
+@pytest.mark.parametrize("is_fresh", [True, False])
+def test_alone_names_a_class_it_lacks_only_if_it_began_from_a_model(tmp_path, is_fresh):
+    """The model is untrained, and its fixed readout names classes at random."""
+    task = {"data": write_table(tmp_path / "data.csv", "xyz"), "readout": "z", "layers": 1}
+    RunFolder(tmp_path / "run").create(resolve(ONE | task), ADDRESSES)
+    home = Home(tmp_path / "run/worker-0")
+    whole = home.read_shard()
+    with StoredChain(home) as stored:
+        if not is_fresh:
+            moved = unpack_vector(stored.plan.parameters) + np.float32(1e-3)
+            stored.plan = replace(stored.plan, parameters=moved.tobytes())
+        plain = Alone(stored, 0).score(whole).recall
+        favourite = max(plain, key=plain.get)
+        whole.take(whole.labels != "xyz".index(favourite)).save(home.shard_path)
+        assert Alone(stored, 0).score(whole).recall[favourite] == plain[favourite] * (not is_fresh)
 
 
 def test_evaluate_shows_both_on_a_workers_home(run):
