@@ -180,25 +180,24 @@ class FalseSnapshots(Tactic):
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._forged = b""
+        self._forged: dict[Name, bytes] = {}  # on offer to each peer
 
     def distort(self, core: Core, peer: Name, message: Message) -> list[Message]:
+        dice = self.world.random
         match message:
             case Status():
-                return [replace(message, height=message.height + 3, first_height=1)]
+                first_height = dice.choice([1, message.height + 3])
+                boast = replace(message, height=message.height + 3, first_height=first_height)
+                return [boast, Blob(self._forged.pop(peer))] if peer in self._forged else [boast]
             case Blob(content):
-                return [Blob(self._forged or content[:-1] + b"?")]
-            case Blocks():
-                return [self._forge(core)]
-            case Offer(changes):
-                return [
-                    self.world.random.choice(
-                        [replace(message, changes=changes[1:]), self._forge(core)]
-                    )
-                ]
+                return [Blob(content[:-1] + b"?")]
+            case Offer(changes) if dice.random() < 0.3:
+                return [replace(message, changes=changes[1:])]
+            case Blocks() | Offer():
+                return [self._forge(core, peer)]
         return [message]
 
-    def _forge(self, core: Core) -> Offer:
+    def _forge(self, core: Core, peer: Name) -> Offer:
         """Every liar signs, and the honest precommits of the real block make up the number."""
         context, state = core.context, core.chain.state
         changes = tuple(context.member_history.changes)
@@ -207,10 +206,8 @@ class FalseSnapshots(Tactic):
         members = tuple(
             replace(m, stake=10**9) if m.name == context.me else m for m in state.members
         )
-        self._forged = replace(state, members=members).to_snapshot()
-        header = context.signer.sign(
-            replace(read(seal.header, Header), state=BlobId.of(self._forged))
-        )
+        self._forged[peer] = forged = replace(state, members=members).to_snapshot()
+        header = context.signer.sign(replace(read(seal.header, Header), state=BlobId.of(forged)))
         vote = replace(read(seal.precommits[0], Vote), block=header.digest)
         liars = [self.world.processes[name].signer for name in sorted(self.world.checker.liars)]
         precommits = {signed.signer: signed for signed in seal.precommits}

@@ -89,6 +89,22 @@ def lose_stores(world: World, dice: random.Random) -> Outlook:
     return Outlook(can_go_on=_can_spare(world, victims))
 
 
+def fall_behind(world: World, dice: random.Random) -> Outlook:
+    """One member misses blocks that all but another prune, and may lose its store as well."""
+    victim, keeper = dice.sample(world.honest, 2)
+    for name, process in world.processes.items():
+        is_whole = name in (victim, keeper) and process.disk.first_height == 1
+        process.disk.keep_blocks = None if is_whole else dice.randint(1, 2)
+    cut, goal = world.partition([victim]), world.chain.state.height + 4
+    world.run_until(lambda: world.chain.state.height >= goal, 20)
+    world.filters.remove(cut)
+    world.after(dice.uniform(0, 4), partial(world.filters.remove, world.partition([keeper])))
+    if dice.random() < 0.3 and _can_spare(world, [victim]):
+        world.wipe(victim)
+        world.start(victim)
+    return Outlook()
+
+
 def go_back_in_time(world: World, dice: random.Random) -> Outlook:
     """A backup or a machine's snapshot is restored, once enough members are able to tell."""
     chain, victim = world.chain, dice.choice(world.honest)
@@ -123,5 +139,6 @@ TWISTS: dict[Callable[[World, random.Random], Outlook], int] = {  # with their w
     lose_members: 5,
     change_members: 2,
     lose_stores: 2,
+    fall_behind: 2,
     go_back_in_time: 1,
 }

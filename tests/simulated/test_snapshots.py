@@ -88,6 +88,7 @@ def test_liars_snapshots_are_refused():
     world.run_for(10)
     process = world.processes["worker-0"]
     assert process.height == 0 and process.core.context.dropped["against the rules"]
+    assert process.core.context.dropped["surplus"]  # the forged states, which came all the same
     world.filters.clear()
     assert world.run_until(lambda: process.may_sign, 30)
 
