@@ -17,11 +17,13 @@ from bqfl.launcher.commands import (
     member,
     model,
     node,
+    own_data,
     parties,
     research,
     run,
     service,
     status,
+    task,
     verify,
 )
 from bqfl.launcher.errors import ERRORS
@@ -52,6 +54,7 @@ for command in (
     *(model.predict, model.export, evaluate.evaluate),
     *(research.report, research.experiment),
     *(parties.card, parties.genesis, parties.invite, parties.join, member.member, member.transfer),
+    *(task.task, task.upgrade, own_data.data),
 ):
     bqfl.add_command(command)
 

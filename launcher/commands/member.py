@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -5,12 +7,16 @@ from msgspec.structs import replace
 
 from bqfl.launcher.commands.options import FILE, PATH
 from bqfl.launcher.deploy.parties import Card, load_card
+from bqfl.launcher.deploy.party import read_tip
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.changes import approve
 from bqfl.launcher.setup.hosts import parse_addresses
 from bqfl.launcher.setup.members import make_member
 from bqfl.ledger.records import Approval, Transfer
+from bqfl.ledger.state import Chain
 from bqfl.ledger.transactions.membership import get_members_after
 from bqfl.ledger.transactions.stake import check_transfer
+from bqfl.node.errors import NodeError
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.report import describe_change
 from bqfl.node.storage.files import write_toml
@@ -52,18 +58,40 @@ def withdraw(path: Path) -> None:
 
 
 def _approve(path: Path, card: Card | None, removed: str | None) -> None:
-    with StoredChain.longest(path) as stored:
-        chain = stored.get_tip()
+    chain = read_tip(path)
     added = make_member(card.applicant, len(chain.genesis.members)) if card else None
     change = Approval(chain.state.epoch, added, removed)
-    get_members_after(chain, chain.state.members, change)
+    is_made = _is_made(chain, change)
+    if not is_made:
+        get_members_after(chain, chain.state.members, change)
     for home in find_homes(path):
         settings = home.read_settings()
         if card and card.name != settings.name:
             own = {settings.name: settings.advertise} if settings.advertise else {}
             parse_addresses(own | {card.name: card.address})
             home.write_settings(replace(settings, peers=settings.peers | {card.name: card.address}))
-        write_toml(home.approval_path, change)
+    if is_made:
+        click.echo("a quorum has made that change already; the member's address is noted")
+    else:
+        stand_behind(find_homes(path), chain, change)
+
+
+def _is_made(chain: Chain, change: Approval) -> bool:
+    """One who approves a newcomer after the quorum has still needs its address."""
+    if not (change.add and (present := chain.admitted.get(change.add.name))):
+        return False
+    is_removed = change.remove == present.name or change.remove not in chain.admitted
+    return is_removed and replace(present, stake=change.add.stake) == change.add
+
+
+def stand_behind(homes: Sequence[Home], chain: Chain, change: Approval) -> None:
+    """A home stands behind one change at a time, so this says which one it gives up."""
+    for home in homes:
+        with suppress(NodeError):  # a damaged one is simply replaced
+            earlier = home.read_approval()
+            if earlier and earlier != change and earlier.epoch == change.epoch:
+                click.echo(f"{home.path} no longer approves: {describe_change(earlier)}")
+        approve(home, change)
     click.echo(f"approved: {describe_change(change)}; it takes {chain.quorum} approvals")
 
 

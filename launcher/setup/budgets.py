@@ -74,7 +74,7 @@ def carry_budgets(
 
 
 def check_promises(
-    earlier: Sequence[Budget], spec: Spec, rows: Rows | None, reference: Samples
+    earlier: Sequence[Budget], spec: Spec, rows: Rows | None, reference: Samples | None
 ) -> None:
     """Refuses a task that would void an earlier one's guarantee: by training on its samples with
     no budget, or by making them the shared samples that every member reads."""
@@ -89,7 +89,8 @@ def check_promises(
                 f"give it an --epsilon, which is the total for all tasks, or give {WAIVER}"
             )
     private = [task for task in earlier if task.spec.privacy]
-    if count := count_exposed(private, earlier, Rows(reference.inputs, spec.inputs.columns)):
+    shared = reference and Rows(reference.inputs, spec.inputs.columns)
+    if shared and (count := count_exposed(private, earlier, shared)):
         raise UserError(
             f"{count} of the task's shared samples, which every member reads, were kept within a "
             f"privacy budget until now; keep the earlier task's --data and --seed, or give {WAIVER}"

@@ -13,7 +13,7 @@ from bqfl.launcher.setup.task_spec import make_spec, read_code
 from bqfl.ledger import genesis as rules
 from bqfl.ledger.codec import encode, pack_vector
 from bqfl.qnn.data import splits
-from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.spec import Spec
 
 if TYPE_CHECKING:
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 class TaskSetup:
     """A task's data, spec and plan, each worked out once. `task` has every default filled in."""
 
-    def __init__(self, task: TaskSettings) -> None:
-        self.dataset = load_dataset(task)
-        self.reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
+    def __init__(self, task: TaskSettings, shared: Dataset | None = None) -> None:
+        """`shared` holds a reference set to keep, in place of the task's data."""
+        self.dataset = shared or load_dataset(task)
+        reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
+        self.reference = shared.train if shared else reference
         self.task = fill_in(task, self.dataset)
         self.code = read_code(task)
         self._start = read_start(Path(task.start_from)) if task.start_from else None

@@ -8,7 +8,6 @@ shard. Neither is in the store alone, so a rebuilt store forgets nothing.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
@@ -18,7 +17,7 @@ from bqfl.ledger.codec import BlobId
 from bqfl.ledger.genesis import Genesis, Plan
 from bqfl.ledger.state import MissingPlan, State, read_plan
 from bqfl.node.errors import NodeError
-from bqfl.node.storage.files import make_folder, read_toml, write_toml
+from bqfl.node.storage.files import make_folder, read_toml, write_toml, write_whole
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, get_spec, write_samples
 from bqfl.qnn.arrays import Array
@@ -29,6 +28,8 @@ from bqfl.qnn.spec import Spec
 
 if TYPE_CHECKING:  # it takes a second to load, and most tasks have no budget
     from bqfl.qnn.methods.accounting import Accountant, Noise
+
+_UNUSED = ".unused"
 
 
 class TaskStart(NamedTuple):
@@ -90,6 +91,20 @@ class Budget:
         write_samples(path, shard)
         return path
 
+    def mark_unused(self, shard: Samples) -> None:
+        """For a shard given to a task that has finished. A use that is recorded later counts."""
+        assert self._files
+        path = _get_use_path(self._files, shard).with_suffix(_UNUSED)
+        make_folder(path.parent)
+        write_whole(path, b"")
+
+    def record_present_use(self) -> None:
+        """Call before replacing the shard of a node that has run."""
+        for shard, use in self._find_unrecorded_use():
+            assert self._files
+            make_folder(self._files.used_path)
+            write_toml(_get_use_path(self._files, shard), use)
+
     def get_cost(self, rows: Rows) -> Array:
         """The most that this task can have cost any of those samples."""
         from bqfl.qnn.methods.accounting import FREE, get_cost
@@ -118,15 +133,19 @@ class Budget:
         return Samples.load(path) if (path := self._files.reference_path).exists() else None
 
     def _find_uses(self, rows: Rows) -> list[_Use]:
-        """An older release kept no record, and a backup may predate one."""
-        uses, files = self._find_recorded_uses(rows), self._files
-        if files and files.shard_path.exists():
-            shard = files.read_shard()
-            if not _get_use_path(files, shard).exists() and self._may_hold(shard, rows):
-                with suppress(LearningError):  # then the node refused to train on it
+        assumed = [use for shard, use in self._find_unrecorded_use() if self._may_hold(shard, rows)]
+        return self._find_recorded_uses(rows) + assumed
+
+    def _find_unrecorded_use(self) -> Iterator[tuple[Samples, _Use]]:
+        """Of the present shard. An older release kept no record, and a backup may predate one."""
+        if (files := self._files) and files.shard_path.exists():
+            path = _get_use_path(files, shard := files.read_shard())
+            if not (path.exists() or path.with_suffix(_UNUSED).exists()):
+                try:
                     accountant = self.get_accountant(shard)
-                    uses.append(_Use(1, accountant.noise if accountant else None))
-        return uses
+                except LearningError:  # then the node refused to train on it
+                    return
+                yield shard, _Use(1, accountant.noise if accountant else None)
 
     def _find_recorded_uses(self, rows: Rows) -> list[_Use]:
         """A shard that is gone cannot be shown to be another, so it counts."""

@@ -95,7 +95,9 @@ def _read_images(folder: Path, shape: tuple[int, ...]) -> Raw:
     images = np.array([read_image(folder / file, shape) for file in files])
     is_labelled = all(len(file.parts) > 1 for file in files)
     labels = [spell(file.parent.name) for file in files] if is_labelled else None
-    return Raw(folder, images, labels, (), lambda index: str(files[index]))
+    others = sum((folder / path).is_file() for path in found) - len(files)
+    left_out = (f"{others:,} hidden files, or files that are not images",) if others else ()
+    return Raw(folder, images, labels, (), lambda index: str(files[index]), left_out=left_out)
 
 
 def _read_npz(path: Path, input_keys: Sequence[str], label_keys: Sequence[str]) -> Raw | None:

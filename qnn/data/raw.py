@@ -27,6 +27,8 @@ class Raw(NamedTuple):
     labels: Sequence[str] | None
     columns: tuple[str, ...] = ()  # none if the file does not name its features
     locate: Callable[[int], str] = lambda index: f"row {index + 1}"
+    label_column: str = ""
+    left_out: tuple[str, ...] = ()  # parts of the file that were not read, in words
 
 
 def spell(name: object) -> str:

@@ -58,7 +58,20 @@ def read_table(
         if "" in labels:
             raise LearningError(f"{path}, line {rows[labels.index('')].line}: the label is missing")
     columns, lines = tuple(titles[i] for i in kept) if names else (), [row.line for row in rows]
-    return Raw(path, inputs, labels, columns, lambda index: f"line {lines[index]}")
+    read = {label_index, *kept}
+    unread = (
+        f"column {title or index + 1!r}" for index, title in enumerate(titles) if index not in read
+    )
+    label_column = "" if label_index is None else titles[label_index]
+    return Raw(
+        path,
+        inputs,
+        labels,
+        columns,
+        lambda index: f"line {lines[index]}",
+        label_column,
+        tuple(unread),
+    )
 
 
 def _read_rows(path: Path) -> tuple[str, list[_Row]]:

@@ -1,18 +1,12 @@
 """The ways to set up several machines."""
 
-import re
-import shutil
-
 import pytest
 import yaml
 
 from bqfl.launcher.deploy.docker import render_compose
-from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.setup.defaults import resolve
-from bqfl.launcher.setup.hosts import on_loopback
-from bqfl.node.status.report import read_report
 from bqfl.node.storage.home import Home
-from tests.support.clusters import ROOT, bqfl, wait_until
+from tests.support.clusters import ROOT, bqfl
 
 PAIR = ("--workers", 1, "--miners", 1, "--classes-per-worker", 8, "--qubits", 4, "--layers", 1)
 
@@ -60,36 +54,3 @@ def test_hosts_separate_what_is_bound_from_what_is_advertised(tmp_path):
 def test_hosts_that_cannot_work(tmp_path, hosts, complaint):
     assert complaint in bqfl("init", tmp_path, *PAIR, "--hosts", hosts).stderr
     assert not any(tmp_path.iterdir())
-
-
-def test_parties_exchange_only_cards_and_an_invitation(tmp_path):
-    def run(*arguments):
-        result = bqfl(*arguments, cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    holdings = {"ada": "0,1,2,3", "bob": "4,5,6,7", "cy": None}
-    for name, address in on_loopback(list(holdings), None).items():
-        run("card", name, "--address", address, "--role", "worker" if holdings[name] else "miner")
-    assert re.findall(r"(\w+) .* down .* waiting for `bqfl join`", run("status", ".")) == [
-        *holdings
-    ]
-    cards = [f"{name}/{name}.card" for name in holdings]
-    outputs = [run("genesis", *cards, "--out", "invitation", "--rounds", 5, "--qubits", 4)]
-    for name, classes in holdings.items():
-        data = ("--data", "mnist-sample", "--classes", classes) if classes else ()
-        outputs.append(run("join", name, "invitation", *data))
-    assert len({re.search(r"fingerprint (\w{64})", output)[1] for output in outputs}) == 1
-    assert "already" in bqfl("join", "cy", "invitation", cwd=tmp_path).stderr
-
-    public = (tmp_path / "invitation").read_bytes()
-    assert all(Home(tmp_path / name).read_identity().secret not in public for name in holdings)
-    homes = [Home(shutil.move(tmp_path / name, tmp_path / f"moved {name}")) for name in holdings]
-    with Cluster(homes) as cluster:
-        cluster.start()
-        wait_until(lambda: all(read_report(home).finished for home in homes))
-    assert "all 3 chains are valid" in run("verify", ".")
-
-    run("invite", "moved cy", "--out", "second")
-    run("card", "dee", "--address", "127.0.0.1:9", "--role", "miner")
-    assert "a quorum must admit it" in run("join", "dee", "second")

@@ -14,7 +14,8 @@ import pytest
 from numpy.lib.format import write_array_header_1_0
 from PIL import Image
 
-from bqfl.launcher.deploy.parties import load_card, load_invitation
+from bqfl.launcher.deploy.invitations import load_invitation
+from bqfl.launcher.deploy.parties import load_card
 from bqfl.launcher.errors import UserError
 from bqfl.qnn.data import limits
 from bqfl.qnn.data.files import load_own, read_array, read_file

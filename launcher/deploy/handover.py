@@ -1,0 +1,88 @@
+"""What invitations and proposals share: they come from another party, so all in them is checked."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bqfl.launcher.errors import UserError
+from bqfl.ledger.codec import BlobId, decode, encode
+from bqfl.ledger.errors import require
+from bqfl.ledger.genesis import Plan, check_plan
+from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.data.limits import read_whole
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.spec import Spec
+
+_QUBITS_MAX = 16
+
+
+class SharedTask(NamedTuple):
+    """All of a task that changes hands. Code never does."""
+
+    plan: Plan
+    reference: Samples
+
+    @property
+    def plan_id(self) -> BlobId:
+        return BlobId.of(encode(self.plan))
+
+    @property
+    def spec(self) -> Spec:
+        return get_spec(self.plan.task)
+
+    def pack_reference(self) -> bytes:
+        self.reference.save(packed := io.BytesIO())
+        return packed.getvalue()
+
+
+def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
+    """Raises `RuleError` if it is not sound."""
+    check_plan(plan)
+    task = SharedTask(plan, Samples.parse(io.BytesIO(reference), origin))
+    spec, (inputs, labels) = task.spec, task.reference
+    require(task.reference.digest() == plan.task.reference_hash, "the shared samples are others")
+    require(len(spec.classes) == plan.task.class_count, "its classes are miscounted")
+    require(
+        len(labels) and 0 <= labels.min() <= labels.max() < len(spec.classes),
+        "the shared samples are of other classes",
+    )
+    require(
+        inputs.ndim in (2, 3) and len(spec.inputs.columns) in (0, inputs.shape[1]),
+        "the shared samples have another shape",
+    )
+    require(1 <= spec.inputs.qubits <= _QUBITS_MAX, f"a task has at most {_QUBITS_MAX} qubits")
+    require(spec.batch_size > 0, "its batches are empty")
+    if privacy := spec.privacy:
+        require(
+            0 < privacy.epsilon < math.inf and 0 < privacy.delta < 1 and privacy.releases > 0,
+            "its privacy budget is out of range",
+        )
+    return task
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_versioned(path: Path, formats: dict[int, type]) -> Any:
+    """Raises `RuleError` if the file is none of them."""
+    content, latest = read_whole(path), max(formats)
+    try:
+        format = msgspec.msgpack.decode(content, type=_Versioned).format
+    except (msgspec.DecodeError, RecursionError):
+        format = latest
+    if format > latest:
+        raise UserError(
+            f"{path} has format {format}, so it is another kind of file or from a later release; "
+            "check that it is the right one, or upgrade bqfl"
+        )
+    return decode(content, formats.get(format, formats[latest]))
+
+
+def write_new(path: Path, content: object) -> None:
+    encoded = encode(content)
+    with path.open("xb") as file:
+        file.write(encoded)

@@ -1,0 +1,158 @@
+"""Gives a home what an invitation holds: for the first time, or to bring it up to date."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bqfl.launcher.deploy.handover import SharedTask
+from bqfl.launcher.deploy.invitations import Invitation, find_starts
+from bqfl.launcher.deploy.party import Party
+from bqfl.launcher.deploy.shards import Source, check_budget, read_shard, replace_shard
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.changes import add_task
+from bqfl.launcher.setup.hosts import parse_addresses
+from bqfl.node.process.budget import Budget, read_budgets
+from bqfl.node.storage.files import write_whole
+from bqfl.node.storage.home import Home, Settings
+from bqfl.node.storage.store import Store
+from bqfl.node.storage.task_files import TaskFiles, read_circuit, write_samples
+from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
+from bqfl.qnn.spec import Quantum, Spec
+
+
+def join_first(
+    home: Home, invitation: Invitation, source: Source | None, circuit: Path | None
+) -> list[str]:
+    """Checks all before it writes. Genesis comes last, so a join cut short can be repeated."""
+    settings, task = home.read_settings(), invitation.tasks[number := max(invitation.tasks)]
+    check_role(settings, source)
+    if settings.role == "worker" and not source:
+        raise UserError("a worker trains on its own samples; give them with --data")
+    code = read_code(task.spec, circuit)
+    shard, lines = read_shard(source, task) if source else (None, [])
+    if shard:
+        check_budget((), Budget(task.spec), shard, is_waived=False)
+    home.write_settings(_with_addresses(settings, invitation))
+    home.store_path.unlink(missing_ok=True)  # from a join that was cut short
+    _add_tasks(home, invitation, shard, code)
+    if invitation.history.changes:
+        home.write_changes(invitation.history.changes)
+    if shard:
+        _inherit_uses(home, invitation, shard, number)
+    Store.create(home.store_path, invitation.genesis)
+    home.write_genesis(invitation.genesis)
+    return lines
+
+
+def join_again(
+    party: Party,
+    invitation: Invitation,
+    source: Source | None,
+    circuit: Path | None,
+    is_waived: bool,
+) -> list[str]:
+    home, before = party.home, party.settings
+    if invitation.genesis.hash != party.genesis.hash:
+        raise UserError(
+            f"{home.path} has joined another chain already; make a new home with `bqfl card`"
+        )
+    if invitation.history.epoch < party.history.epoch:
+        raise UserError(
+            f"{home.path} knows of changes that came after this invitation; ask for a fresh one"
+        )
+    if any(
+        ours.header != theirs.header
+        for ours, theirs in zip(party.history.changes, invitation.history.changes, strict=False)
+    ):
+        raise UserError(
+            f"the invitation's chain has made other changes than that of {home.path}, so the two "
+            "have forked; compare them with `bqfl verify`"
+        )
+    check_role(before, source)
+    task = invitation.tasks[number := max(invitation.tasks)]
+    code = read_code(task.spec, circuit) if circuit else None
+    shard, lines = read_shard(source, task, party) if source else (None, [])
+    home.write_settings(settings := _with_addresses(before, invitation))
+    files = _add_tasks(home, invitation, None, code)
+    if invitation.history.epoch > party.history.epoch:
+        home.write_changes(invitation.history.changes)
+    if shard:
+        lines += replace_shard(Party(home.path), shard, is_waived)
+    lines.append(
+        f"{home.path} had joined already, and now knows of task {number} and of these members: "
+        + ", ".join(invitation.history.latest.admitted)
+    )
+    lines += [f"{n} is at {a}" for n, a in settings.peers.items() if before.peers.get(n) != a]
+    if before.role == "worker" and not files.shard_path.exists():
+        lines.append(f"it has no samples for the task: `bqfl data {home.path} --data PATH`")
+    if has_own_circuit(task.spec) and not files.circuit_path.exists():
+        lines.append("it lacks the task's circuit: read that, then join again with --circuit")
+    return lines
+
+
+def check_role(settings: Settings, source: Source | None) -> None:
+    if source and settings.role != "worker":
+        raise UserError(
+            f"only a worker trains on samples, and {settings.name} is none; drop --data"
+        )
+
+
+def has_own_circuit(spec: Spec) -> bool:
+    return isinstance(spec.network, Quantum) and spec.network.source is not None
+
+
+def read_code(spec: Spec, circuit: Path | None) -> bytes | None:
+    """Code is run, so it comes only from a file that the operator names."""
+    if has_own_circuit(spec) and not circuit:
+        raise UserError("the task has a circuit of its own; read it, then give it with --circuit")
+    if circuit and not has_own_circuit(spec):
+        raise UserError("the task has no circuit of its own; drop --circuit")
+    return read_circuit(circuit, spec) if circuit else None
+
+
+def _with_addresses(settings: Settings, invitation: Invitation) -> Settings:
+    peers = {name: text for name, text in invitation.addresses.items() if name != settings.name}
+    parse_addresses(peers | ({settings.name: settings.advertise} if settings.advertise else {}))
+    return replace(settings, peers=settings.peers | peers)
+
+
+def _add_tasks(
+    home: Home, invitation: Invitation, shard: Samples | None, code: bytes | None
+) -> TaskFiles:
+    """Returns the files of the latest, which the shard and the code are for."""
+    *earlier, latest = sorted(invitation.tasks)
+    for number in earlier:
+        _add_task(home, number, invitation.tasks[number], None, None)
+    return _add_task(home, latest, invitation.tasks[latest], shard, code)
+
+
+def _add_task(
+    home: Home, number: int, task: SharedTask, shard: Samples | None, code: bytes | None
+) -> TaskFiles:
+    if number > 1:
+        return add_task(home, number, task.plan, task.reference, shard, code)
+    if code:
+        write_whole(home.circuit_path, code)
+    if shard:
+        write_samples(home.shard_path, shard)
+    write_samples(home.reference_path, task.reference)
+    return home
+
+
+def _inherit_uses(home: Home, invitation: Invitation, shard: Samples, number: int) -> None:
+    """New keys under an old name are likely to bring the old samples, and what they have spent."""
+    name, history = home.read_settings().name, invitation.history
+    starts, latest = find_starts(history), invitation.tasks[number]
+    for budget in read_budgets(home, invitation.genesis, starts)[:-1]:
+        task, last_height = invitation.tasks.get(budget.number), starts[budget.number].began_at
+        is_alike = task and _get_form(task) == _get_form(latest)
+        if is_alike and name in history.get_voters(last_height).workers:
+            with suppress(LearningError):  # then it could not have trained on them
+                budget.record_use(shard)
+                budget.set_aside(shard)
+
+
+def _get_form(task: SharedTask) -> object:
+    return task.reference.inputs.shape[1:], task.spec.inputs.columns, task.spec.classes
