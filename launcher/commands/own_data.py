@@ -6,21 +6,14 @@ from typing import Any
 
 import click
 
-from bqfl.launcher.commands.options import FILE, PATH, Command
+from bqfl.launcher.commands.options import FILE, PATH, Command, give_up_privacy_option
 from bqfl.launcher.deploy.joining import check_role
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.deploy.shards import Source, add_to_shard, read_shard, replace_shard
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.budgets import WAIVER
 
 circuit_option = click.option(
     "--circuit", type=FILE, help="Your copy of the task's own circuit, if it has one."
-)
-waiver_option = click.option(
-    WAIVER,
-    "is_waived",
-    is_flag=True,
-    help="Go ahead, even if that voids an earlier task's --epsilon for the samples.",
 )
 
 
@@ -43,8 +36,8 @@ def source_options(command: Command) -> Command:
 @click.argument("home", type=PATH)
 @source_options
 @click.option("--add", "is_adding", is_flag=True, help="Keep the present samples too.")
-@waiver_option
-def data(home: Path, source: Source | None, is_adding: bool, is_waived: bool) -> None:
+@give_up_privacy_option
+def data(home: Path, source: Source | None, is_adding: bool, give_up_privacy: bool) -> None:
     """Replace a worker's own samples, or add to them.
 
     A running node takes them up within a few rounds. The old ones stay in the home, and --data
@@ -59,7 +52,7 @@ def data(home: Path, source: Source | None, is_adding: bool, is_waived: bool) ->
     reading = read_shard(source, task, party)
     if is_adding and files.shard_path.exists():
         reading = add_to_shard(files.read_shard(), reading, task.spec)
-    lines = replace_shard(party, reading.shard, is_waived)
+    lines = replace_shard(party, reading.shard, give_up_privacy)
     count = len(reading.shard.labels)
     lines.append(f"{party.settings.name} now has {count:,} samples for task {party.task_number}")
     approval = party.home.read_approval()

@@ -4,8 +4,8 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from bqfl.launcher.commands.options import FILE, PATH, task_options
-from bqfl.launcher.commands.own_data import circuit_option, source_options, waiver_option
+from bqfl.launcher.commands.options import FILE, PATH, give_up_privacy_option, task_options
+from bqfl.launcher.commands.own_data import circuit_option, source_options
 from bqfl.launcher.deploy.handover import SharedTask
 from bqfl.launcher.deploy.invitations import Invitation, load_invitation
 from bqfl.launcher.deploy.joining import join_again, join_first
@@ -100,9 +100,9 @@ def invite(home: Path, out: Path) -> None:
 @click.argument("invitation", type=FILE)
 @source_options
 @circuit_option
-@waiver_option
+@give_up_privacy_option
 def join(
-    home: Path, invitation: Path, source: Source | None, circuit: Path | None, is_waived: bool
+    home: Path, invitation: Path, source: Source | None, circuit: Path | None, give_up_privacy: bool
 ) -> None:
     """Give a HOME made by `bqfl card` its chain and its data.
 
@@ -112,7 +112,7 @@ def join(
     target, offer = Home(home), load_invitation(invitation)
     settings, identity = target.read_settings(), target.read_identity()
     if target.genesis_path.exists():
-        lines = join_again(Party(home), offer, source, circuit, is_waived)
+        lines = join_again(Party(home), offer, source, circuit, give_up_privacy)
     elif target.log_path.exists():
         raise UserError(f"{home} has run already, but lost its genesis; copy a member's into it")
     else:

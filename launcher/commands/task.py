@@ -6,8 +6,14 @@ from typing import Any
 import click
 
 from bqfl.launcher.commands.member import stand_behind
-from bqfl.launcher.commands.options import FILE, PATH, json_option, task_options
-from bqfl.launcher.commands.own_data import circuit_option, source_options, waiver_option
+from bqfl.launcher.commands.options import (
+    FILE,
+    PATH,
+    give_up_privacy_option,
+    json_option,
+    task_options,
+)
+from bqfl.launcher.commands.own_data import circuit_option, source_options
 from bqfl.launcher.commands.parties import NOT_FOR_PARTIES
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.deploy.handover import SharedTask
@@ -117,9 +123,9 @@ def _show(proposal: Proposal) -> None:
 @click.argument("file", type=FILE)
 @source_options
 @circuit_option
-@waiver_option
+@give_up_privacy_option
 def approve(
-    home: Path, file: Path, source: Source | None, circuit: Path | None, is_waived: bool
+    home: Path, file: Path, source: Source | None, circuit: Path | None, give_up_privacy: bool
 ) -> None:
     """Approve a proposal, and give HOME the task's files.
 
@@ -127,7 +133,7 @@ def approve(
     the files, to a member that lacked them. Compare the fingerprint with the other members first.
     """
     party, proposal = Party(home), load_proposal(file)
-    change, lines = accept(party, proposal, source, circuit, is_waived)
+    change, lines = accept(party, proposal, source, circuit, give_up_privacy)
     click.echo("\n".join([*lines, f"fingerprint {proposal.task.plan_id.digest.hex()}"]))
     name = party.settings.name
     if not change:

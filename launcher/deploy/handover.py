@@ -43,6 +43,7 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
     check_plan(plan)
     task = SharedTask(plan, Samples.parse(io.BytesIO(reference), origin))
     spec, (inputs, labels) = task.spec, task.reference
+    columns = spec.inputs.columns
     require(task.reference.digest() == plan.task.reference_hash, "the shared samples are others")
     require(len(spec.classes) == plan.task.class_count, "its classes are miscounted")
     require(
@@ -50,9 +51,12 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
         "the shared samples are of other classes",
     )
     require(
-        inputs.ndim in (2, 3) and len(spec.inputs.columns) in (0, inputs.shape[1]),
+        inputs.shape[1:] == (len(columns),) if columns else inputs.ndim in (2, 3),
         "the shared samples have another shape",
     )
+    if scaling := spec.inputs.scaling:
+        sizes = {len(scaling.centre), len(scaling.spread)}
+        require(sizes == {8 * inputs[0].size}, "its scaling does not match its samples")
     require(1 <= spec.inputs.qubits <= _QUBITS_MAX, f"a task has at most {_QUBITS_MAX} qubits")
     require(spec.batch_size > 0, "its batches are empty")
     if privacy := spec.privacy:

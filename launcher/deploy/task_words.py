@@ -26,6 +26,9 @@ def describe_task(task: Task) -> dict[str, str]:
         "columns": ", ".join(spec.inputs.columns) or "not named",
         "inputs": f"{spec.inputs.qubits} qubits, {spec.inputs.encoding} encoding, "
         f"{'with' if spec.inputs.antialias else 'no'} antialiasing",
+        "scaling": f"an earlier model's, hash {sha256(encode(scaling)).hex()[:8]}"
+        if (scaling := spec.inputs.scaling)
+        else "by the shared samples",
         "shared samples": f"hash {task.reference_hash.hex()[:16]}",
         "network": describe_network(spec),
         "code to run": _describe_code(spec),
@@ -61,7 +64,7 @@ def describe_privacy(spec: Spec) -> str:
     if privacy := spec.privacy:
         return (
             f"epsilon {privacy.epsilon:g} in all for each sample, delta {privacy.delta:g}, "
-            f"up to {privacy.releases} updates"
+            f"up to {privacy.releases} updates{', less what was spent' * bool(privacy.spent)}"
         )
     return f"no guarantee; blur {spec.blur:g}" if spec.blur else "none: updates are not blurred"
 
