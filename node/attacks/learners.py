@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,10 +11,10 @@ from msgspec.structs import replace
 from bqfl.ledger.codec import pack_vector, unpack_vector
 from bqfl.ledger.records import Update, UpdateScore
 from bqfl.node.attacks.kinds import Attack
-from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
-from bqfl.node.process.learner import QnnLearner
+from bqfl.node.core.jobs import LoadedLearner, ScoreJob, Trained, TrainJob
 from bqfl.qnn.arrays import Array, dot, norm
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.base import Strategy
 
 BACKDOOR_TARGET = 0
 
@@ -32,11 +33,16 @@ def add_trigger(inputs: Array) -> Array:
     return marked
 
 
+class HonestLearner(LoadedLearner, Protocol):
+    @property
+    def strategy(self) -> Strategy: ...
+
+
 class HostileLearner:
     def __init__(
         self,
         attack: Attack,
-        make_honest: Callable[[Samples | None], QnnLearner],
+        make_honest: Callable[[Samples | None], HonestLearner],
         shard: Samples | None,
         reference: Samples,
     ) -> None:

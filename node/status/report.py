@@ -14,7 +14,7 @@ from bqfl.node.storage.store import Store
 
 NOT_PRUNING = (
     "keep_blocks drops nothing yet: under version 1 of the rules a node that has lost its store "
-    "needs every block. Approving more rounds or another task moves the chain to version 2"
+    "needs every block. Members move the chain to version 2 with `bqfl upgrade`"
 )
 
 _UNRESPONSIVE_AFTER_S = 5.0

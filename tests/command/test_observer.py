@@ -14,6 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from bqfl.launcher.local.cluster import Cluster
+from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.hosts import on_loopback
 from bqfl.ledger.codec import sha256
 from bqfl.node.net.crowd import raise_descriptor_limit
@@ -24,6 +25,7 @@ from tests.support.clusters import (
     assert_chains_agree,
     bqfl,
     change_settings,
+    get_report,
     wait_for_blocks,
     wait_until,
 )
@@ -170,3 +172,56 @@ def test_the_chain_does_not_need_its_observer(observed):
     observed.cluster.kill("observer", "miner-0")
     wait_for_blocks(observed.cluster)
     assert_chains_agree(observed.cluster)
+    observed.cluster.start()
+    wait_until(lambda: get_report(observed.cluster, "observer").responsive)
+
+
+def make_table_task(folder):
+    labels = np.arange(600) % 3
+    rows = np.random.default_rng(0).normal(labels[:, None] * [1, -1, 2], 0.3)
+    lines = (f"{a},{b},{c},{'xyz'[label]}" for (a, b, c), label in zip(rows, labels, strict=True))
+    (folder / "table.csv").write_text("\n".join(["a,b,c,label", *lines]))
+    options = "--workers", 3, "--miners", 1, "--layers", 1, "--rounds", 30
+    bqfl("init", folder / "homes", "--data", folder / "table.csv", *options, check=True)
+    return folder / "homes"
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+def test_the_page_and_the_api_follow_another_task(observed, tmp_path):
+    cluster, http, complaints = observed.cluster, observed.http, []
+    sources = {home.path.name: home for home in find_homes(make_table_task(tmp_path))}
+    plan = sources["miner-0"].read_genesis().plan
+    reference = sources["miner-0"].read_reference(plan.task)
+    with StoredChain(cluster.homes["miner-0"]) as stored:
+        change = make_change(stored.get_tip(), plan=plan)
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.on("pageerror", complaints.append)
+        page.goto(str(http.base_url))
+        expect(page.locator("#task")).to_contain_text("task 1 ")
+        for name, source in sources.items():
+            shard = source.read_shard() if source.shard_path.exists() else None
+            add_task(cluster.homes[name], 2, plan, reference, shard, None)
+            approve(cluster.homes[name], change)
+        expect(page.locator("#lacks")).to_contain_text("The observer lacks the task's shared")
+        assert http.post("/api/predict", json={"input": [0, 0, 0]}).status_code == 503
+        add_task(cluster.homes["observer"], 2, plan, reference, None, None)
+        expect(page.locator("#row input")).to_have_count(3)
+        expect(page.locator("#task")).to_contain_text("3 classes")
+        expect(page.locator("#round")).to_have_text("30 / 30")
+        expect(page.locator("#changes")).to_contain_text("start the task")
+        wait_until(lambda: [p["round"] for p in http.get("/api/history").json()] == [*range(1, 31)])
+    assert not complaints
+    answer = http.post("/api/predict", json={"input": {"a": 2, "b": -2, "c": 4}}).json()
+    assert (answer["task"], sorted(r["label"] for r in answer["ranking"])) == (2, [*"xyz"])
+    assert [http.get(f"/api/blocks/{h}").json()["task"] for h in (7, answer["height"])] == [1, 2]
+
+    cluster.kill("observer")
+    change_settings(cluster.homes["observer"], keep_blocks=5)
+    cluster.start()
+    wait_until(lambda: get_report(cluster, "observer").responsive)
+    wait_until(lambda: [p["round"] for p in http.get("/api/history").json()] == [*range(26, 31)])
+    assert len(http.get("/api/blocks").json()) == 5
+    assert http.get("/api/blocks/7").status_code == 404
+    assert_chains_agree(cluster)
