@@ -98,16 +98,16 @@ def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: Dela
     """
     from bqfl.launcher.research.exhibits import publish
     from bqfl.launcher.research.experiments import EXPERIMENTS
-    from bqfl.launcher.research.experiments.plan import Plan
+    from bqfl.launcher.research.experiments.sweep import Sweep
     from bqfl.launcher.research.runner import run_trials
 
     catch_interrupts()
-    plan = Plan(range(seeds or (2 if quick else 3)), quick, model)
-    results = run_trials(list(EXPERIMENTS[name].plan(plan)), out / "records", click.echo)
+    sweep = Sweep(range(seeds or (2 if quick else 3)), quick, model)
+    results = run_trials(list(EXPERIMENTS[name].plan(sweep)), out / "records", click.echo)
     preface = f"Made by `bqfl experiment {name}{' --quick' * quick}`, on {os.cpu_count()} cores."
     if quick:
         preface += " These are short runs on the bundled sample of MNIST, whatever a label says."
     folder = out / (f"{name}-quick" if quick else name)
     click.echo(
-        publish(folder, f"BQFL experiment: {name}", preface, EXPERIMENTS[name].show(results, plan))
+        publish(folder, f"BQFL experiment: {name}", preface, EXPERIMENTS[name].show(results, sweep))
     )

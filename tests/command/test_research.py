@@ -8,7 +8,8 @@ import pytest
 
 from bqfl.launcher.research.exhibits import Table, publish
 from bqfl.launcher.research.experiments import EXPERIMENTS
-from bqfl.launcher.research.experiments.plan import Plan
+from bqfl.launcher.research.experiments.sweep import Sweep
+from bqfl.launcher.research.figures import draw_learning, draw_stake
 from bqfl.launcher.research.measured import record_folder
 from bqfl.launcher.research.runner import Trial, run_simulated, run_trials
 from tests.support.clusters import bqfl
@@ -62,12 +63,16 @@ def test_an_experiment_resumes(tmp_path):
     results = run_trials(trials, tmp_path, lines.append)
     assert "2 runs, of which 1 are done already" in lines and len(lines) == 4
     assert results[0] == first and results[1][1].model_hash != first[1].model_hash
+    systems = {"grad": [record for _, record in results]}
+    table, curve, *_ = *draw_learning(systems), *draw_stake(systems)
+    assert "±" in table.rows[0][1]
+    assert curve.panels["grad"][""] == {4: [100 * record.accuracy for _, record in results]}
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 @pytest.mark.parametrize("is_quick", [True, False])
 def test_every_planned_task_is_valid(name, is_quick):
-    trials = list(EXPERIMENTS[name].plan(Plan(range(2), is_quick)))
+    trials = list(EXPERIMENTS[name].plan(Sweep(range(2), is_quick)))
     assert {trial.task.seed for trial in trials} == {0, 1}
 
 

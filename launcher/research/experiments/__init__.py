@@ -6,17 +6,17 @@ from typing import NamedTuple
 from bqfl.launcher.research.exhibits import Exhibit
 from bqfl.launcher.research.experiments.accuracy import plan_accuracy, show_accuracy
 from bqfl.launcher.research.experiments.paper import plan_paper, show_paper
-from bqfl.launcher.research.experiments.plan import Plan
 from bqfl.launcher.research.experiments.privacy import plan_privacy, show_privacy
 from bqfl.launcher.research.experiments.robustness import plan_robustness, show_robustness
+from bqfl.launcher.research.experiments.sweep import Sweep
 from bqfl.launcher.research.runner import Results, Trial
 
 
 class Experiment(NamedTuple):
     """The trials to run, and how to draw their results."""
 
-    plan: Callable[[Plan], Iterator[Trial]]
-    show: Callable[[Results, Plan], Iterator[Exhibit]]
+    plan: Callable[[Sweep], Iterator[Trial]]
+    show: Callable[[Results, Sweep], Iterator[Exhibit]]
 
 
 EXPERIMENTS = {

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from bqfl.launcher.research import figures
 from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
-from bqfl.launcher.research.experiments.plan import (
+from bqfl.launcher.research.experiments.sweep import (
     M_VALUES,
-    Plan,
     Settings,
+    Sweep,
     chart_against_m,
     select,
 )
@@ -16,12 +16,12 @@ from bqfl.launcher.research.runner import Results, Trial
 _PUBLISHED = {"qFedAvg, m = 2": 88.4, "qFedAvg, m = 6": 92.0, "qFedInf, star": 92.7}
 
 
-def plan_accuracy(plan: Plan) -> Iterator[Trial]:
+def plan_accuracy(sweep: Sweep) -> Iterator[Trial]:
     for m in (2, 6):
         settings = {"preset": "qfedavg", "classes_per_worker": m}
-        yield from plan.repeat("published", f"qFedAvg, m = {m}", settings, once=True)
+        yield from sweep.repeat("published", f"qFedAvg, m = {m}", settings, once=True)
     settings = {"strategy": "inf", "density": "gaussian", "readout": "z", "antialias": False}
-    yield from plan.repeat("published", "qFedInf, star", settings | {"split": "star"}, once=True)
+    yield from sweep.repeat("published", "qFedInf, star", settings | {"split": "star"}, once=True)
     best: dict[str, Settings] = {
         "grad, preset deep, MNIST": {"preset": "deep"},
         "grad, preset wide, Fashion-MNIST": {"preset": "wide", "data": "fashion-mnist"},
@@ -43,12 +43,12 @@ def plan_accuracy(plan: Plan) -> Iterator[Trial]:
     }
     for group, runs in (("best", best), ("ablations", ablations)):
         for label, chosen in runs.items():
-            yield from plan.repeat(group, label, chosen)
+            yield from sweep.repeat(group, label, chosen)
     for m in M_VALUES:
-        yield from plan.repeat("m", "grad", {"classes_per_worker": m})
+        yield from sweep.repeat("m", "grad", {"classes_per_worker": m})
 
 
-def show_accuracy(results: Results, plan: Plan) -> Iterator[Exhibit]:
+def show_accuracy(results: Results, sweep: Sweep) -> Iterator[Exhibit]:
     published, best = select(results, "published"), select(results, "best")
     yield Table(
         "Against published figures",

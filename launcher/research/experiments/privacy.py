@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from bqfl.launcher.research import figures
 from bqfl.launcher.research.exhibits import Exhibit, Table
-from bqfl.launcher.research.experiments.plan import Plan, select
 from bqfl.launcher.research.experiments.robustness import describe_attack
+from bqfl.launcher.research.experiments.sweep import Sweep, select
 from bqfl.launcher.research.runner import Results, Trial
 
 
-def plan_privacy(plan: Plan) -> Iterator[Trial]:
+def plan_privacy(sweep: Sweep) -> Iterator[Trial]:
     for epsilon in (1, 3, 8):
-        yield from plan.repeat("privacy", f"epsilon {epsilon}", {"epsilon": epsilon})
+        yield from sweep.repeat("privacy", f"epsilon {epsilon}", {"epsilon": epsilon})
 
 
-def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
+def show_privacy(results: Results, sweep: Sweep) -> Iterator[Exhibit]:
     from bqfl.launcher.research.leakage import measure_leakage
     from bqfl.launcher.research.small_shards import measure_small_shards
 
@@ -25,5 +25,5 @@ def show_privacy(results: Results, plan: Plan) -> Iterator[Exhibit]:
         ("run", "accuracy (%)", "honest refused (%)"),
         [(label, *describe_attack(records)[:2]) for label, records in runs.items()],
     )
-    yield from measure_leakage(next(plan.repeat("", "", {})).settings)
-    yield from measure_small_shards(plan.seeds[0])
+    yield from measure_leakage(next(sweep.repeat("", "", {})).settings)
+    yield from measure_small_shards(sweep.seeds[0])

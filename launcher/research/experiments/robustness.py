@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bqfl.launcher.research import figures
 from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
-from bqfl.launcher.research.experiments.plan import Plan, Settings, select
+from bqfl.launcher.research.experiments.sweep import Settings, Sweep, select
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
 from bqfl.launcher.setup.attacks import get_attacks
@@ -15,7 +15,7 @@ _BASIC_ATTACKS = ("noise", "sign-flip", "label-flip", "scale", "free-ride")
 _WITHOUT = "without workers 2 and 5"
 
 
-def plan_robustness(plan: Plan) -> Iterator[Trial]:
+def plan_robustness(sweep: Sweep) -> Iterator[Trial]:
     def attack(kind: str, start: str = "") -> Settings:
         return {"attack": (f"{kind}:{','.join(_ATTACKERS)}{start}",)}
 
@@ -26,29 +26,29 @@ def plan_robustness(plan: Plan) -> Iterator[Trial]:
         "classical": {"strategy": "classical", "network": "small", "local_epochs": 1},
     }
     for name, base in strategies.items():
-        yield from plan.repeat(name, "no attack", base)
-        yield from plan.repeat(name, _WITHOUT, base, absent=_ATTACKERS)
+        yield from sweep.repeat(name, "no attack", base)
+        yield from sweep.repeat(name, _WITHOUT, base, absent=_ATTACKERS)
         for kind in (*_BASIC_ATTACKS, "free-ride-copy", "backdoor", "adaptive"):
-            yield from plan.repeat(name, kind, base | attack(kind))
+            yield from sweep.repeat(name, kind, base | attack(kind))
     for kind in _BASIC_ATTACKS:
-        yield from plan.repeat(
-            "grad", f"{kind}, from halfway", attack(kind, f"@{plan.get_halfway({})}")
+        yield from sweep.repeat(
+            "grad", f"{kind}, from halfway", attack(kind, f"@{sweep.get_halfway({})}")
         )
-    yield from plan.repeat(
+    yield from sweep.repeat(
         "grad", "sign-flip and censor", {"attack": ("sign-flip:worker-2", "censor:miner-0")}
     )
     for pair in (("vote-flip:worker-2,worker-5",), ("forge:miner-0", "equivocate:miner-1")):
         label = " and ".join(text.partition(":")[0] for text in pair)
-        yield from plan.repeat("grad", label, {"attack": pair}, once=True)
-    yield from plan.repeat("grad", "no attack, no defence", {"defence": "none"})
-    yield from plan.repeat("grad", "no attack, Fashion-MNIST", {"data": "fashion-mnist"})
-    yield from plan.repeat("grad", "no attack, Dirichlet split", {"split": "dirichlet"})
+        yield from sweep.repeat("grad", label, {"attack": pair}, once=True)
+    yield from sweep.repeat("grad", "no attack, no defence", {"defence": "none"})
+    yield from sweep.repeat("grad", "no attack, Fashion-MNIST", {"data": "fashion-mnist"})
+    yield from sweep.repeat("grad", "no attack, Dirichlet split", {"split": "dirichlet"})
     for defence in ("scores", "median", "trimmed-mean", "multi-krum", "none"):
         for chosen in ({}, attack("sign-flip"), attack("label-flip")):
-            yield from plan.repeat("defences", defence, chosen | {"defence": defence}, once=True)
+            yield from sweep.repeat("defences", defence, chosen | {"defence": defence}, once=True)
 
 
-def show_robustness(results: Results, plan: Plan) -> Iterator[Exhibit]:
+def show_robustness(results: Results, sweep: Sweep) -> Iterator[Exhibit]:
     for strategy in ("grad", "avg", "inf", "classical"):
         runs = select(results, strategy)
         yield Table(

@@ -16,7 +16,7 @@ Settings = dict[str, Any]
 M_VALUES = range(2, 8)
 
 
-class Plan(NamedTuple):
+class Sweep(NamedTuple):
     """How thoroughly to run an experiment."""
 
     seeds: range
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     def repeat(
         self, group: str, label: str, settings: Settings, once: bool = False, **how: Any
     ) -> Iterator[Trial]:
-        """A quick plan trains on the bundled sample, for a fifth of the rounds."""
+        """A quick sweep trains on the bundled sample, for a fifth of the rounds."""
         settings = {"data": "mnist"} | settings
         if self.is_quick:
             rounds = resolve(settings).rounds
