@@ -21,6 +21,8 @@ UNDOING = {"kill": "restart", "freeze": "thaw", "partition": "heal"}
 
 
 class Fault(Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of a schedule."""
+
     round: Annotated[int, Meta(ge=0)]  # strikes once this many are trained
     action: Action
     nodes: Annotated[tuple[str, ...], Meta(min_length=1)]

@@ -16,6 +16,8 @@ _IN_STEP_S = 0.5  # a node that commits a block this soon after the first has ca
 
 
 class Recovery(Struct):
+    """What followed one fault, or its undoing."""
+
     seconds: float  # from launch
     action: str
     nodes: tuple[str, ...]

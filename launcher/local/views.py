@@ -25,6 +25,8 @@ _COLOURS = {
 
 
 class View(Protocol):
+    """Where a run shows its progress and its news."""
+
     def show(self, snapshot: RunState) -> None: ...
 
     def say(self, line: str) -> None: ...

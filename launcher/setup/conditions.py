@@ -12,6 +12,8 @@ _OF_IMAGES = ("encoding", "antialias")
 
 
 class Condition(NamedTuple):
+    """Some settings have an effect only if this holds."""
+
     holds: bool
     need: str  # completes "--setting goes with"
     fields: tuple[str, ...]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +17,10 @@ from bqfl.launcher.setup.settings import LAYERS_MAX, check_settings, get_flag
 from bqfl.launcher.setup.task_spec import count_hidden_units
 from bqfl.ledger.codec import unpack_vector
 from bqfl.node.status.chains import StoredChain
+from bqfl.node.storage.home import find_homes
 from bqfl.qnn.arrays import Floats
 from bqfl.qnn.data.npy import Npz, explain_damage
+from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.encodings.scaling import get_scaling, with_own_scaling
 from bqfl.qnn.spec import Convolutional, Perceptron, Quantum, Spec
@@ -40,6 +43,7 @@ class StartModel:
     sample_shape: tuple[int, ...]
     parameters: Floats
     code_path: Path | None = None  # where its own circuit would be
+    seen_paths: tuple[Path, ...] = ()  # the files here of the samples that went into it
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -50,6 +54,11 @@ class StartModel:
         if len(self.spec.classes) in _NAMED_CLASSES:
             settings["classes"] = len(self.spec.classes)
         return settings
+
+    def read_seen(self) -> Iterator[Rows]:
+        """A test set of these samples would flatter the new task's model."""
+        for path in filter(Path.exists, self.seen_paths):
+            yield Rows(Samples.load(path).inputs, self.spec.inputs.columns)
 
     def fit(self, spec: Spec, reference: Samples) -> Spec:
         """The new task's `spec`, with the model's scaling. Refuses one that the model is not."""
@@ -124,12 +133,14 @@ def _read_chain(path: Path) -> StartModel:
     with StoredChain.longest(path) as stored:
         reference = stored.reference.inputs
         stored.files.read_circuit(stored.spec)  # refuses code that is not the agreed
+        files = (h.get_task_files(stored.task_number, stored.plan_id) for h in find_homes(path))
         return StartModel(
             path,
             with_own_scaling(stored.spec, reference),
             reference.shape[1:],
             unpack_vector(stored.get_end().state.parameters),
             stored.files.circuit_path,
+            (stored.files.reference_path, *(each.shard_path for each in files)),
         )
 
 

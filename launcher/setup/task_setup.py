@@ -25,12 +25,12 @@ class TaskSetup:
 
     def __init__(self, task: TaskSettings, shared: Dataset | None = None) -> None:
         """`shared` holds a reference set to keep, in place of the task's data."""
-        self.dataset = shared or load_dataset(task)
+        self._start = read_start(Path(task.start_from)) if task.start_from else None
+        self.dataset = shared or load_dataset(task, self._start.read_seen() if self._start else ())
         reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
         self.reference = shared.train if shared else reference
         self.task = fill_in(task, self.dataset)
         self.code = read_code(task)
-        self._start = read_start(Path(task.start_from)) if task.start_from else None
 
     def deal_shards(self, workers: Sequence[str] = ()) -> dict[str, Samples]:
         """To those `workers`, or else to a new chain's."""

@@ -1,6 +1,6 @@
 """Reads users' own data: a table, an .npz file, IDX files, an image or a folder of images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from bqfl.qnn.data.idx import read_idx
 from bqfl.qnn.data.images import SUFFIXES, read_image
 from bqfl.qnn.data.limits import SAMPLES_MAX, SIDE_PIXELS_MAX, check_file_size, show_shape
 from bqfl.qnn.data.npy import Npz, explain_damage, read_npy
+from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.raw import Raw, conform, find_classes, spell, to_pixels, to_samples
 from bqfl.qnn.data.samples import Dataset
 from bqfl.qnn.data.splits import hold_out
@@ -27,8 +28,11 @@ _INPUT_KEYS = ("x", "x_train", "inputs", "images", "features", "data")
 _LABEL_KEYS = ("y", "y_train", "labels", "target")
 
 
-def load_own(path: Path, label: str | None, seed: int) -> Dataset:
-    """A fifth of each class is held out for testing, unless the data has a test set of its own."""
+def load_own(path: Path, label: str | None, seed: int, seen: Iterable[Rows] = ()) -> Dataset:
+    """A fifth of each class is held out for testing, unless the data has a test set of its own.
+
+    It is drawn first from samples that are not among those that a model has `seen` already.
+    """
     raw = read_file(path, label)
     if raw.inputs.ndim == 3 and max(raw.inputs.shape[1:]) > _TRAINING_SIDE_PIXELS_MAX:
         raise LearningError(
@@ -40,7 +44,10 @@ def load_own(path: Path, label: str | None, seed: int) -> Dataset:
     if own_test := read_test_part(path):
         test = to_samples(conform(own_test, train.inputs.shape[1:], ()), classes)
     else:
-        test, train = hold_out(train, _TEST_SHARE, np.inf, seed)
+        is_seen = np.zeros(len(train.labels), bool)
+        for rows in seen:
+            is_seen |= find_copies(Rows(train.inputs, raw.columns), rows)
+        test, train = hold_out(train, _TEST_SHARE, np.inf, seed, is_seen)
     return Dataset(classes, train, test, raw.columns)
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
 
@@ -14,13 +15,18 @@ Split = Literal["cycle", "star", "dirichlet", "iid"]
 
 
 def hold_out(
-    samples: Samples, share: float, count_max: float, seed: int
+    samples: Samples, share: float, count_max: float, seed: int, avoid: Array | None = None
 ) -> tuple[Samples, Samples]:
-    """Returns (a share of each class, the rest). Each class keeps a sample on both sides."""
+    """Returns (a share of each class, the rest). Each class keeps a sample on both sides.
+
+    Samples that `avoid` marks are held out only when the others run short.
+    """
     random = np.random.default_rng(seed)
     held = np.zeros(len(samples.labels), bool)
     for label in np.unique(samples.labels):
         members = random.permutation(np.flatnonzero(samples.labels == label))
+        if avoid is not None:
+            members = members[np.argsort(avoid[members], kind="stable")]
         held[members[: int(min(max(1, round(share * len(members))), count_max))]] = True
     return samples.take(held), samples.take(~held)
 

@@ -63,7 +63,7 @@ def test_an_own_circuit_from_training_to_export(tmp_path):
     assert max(imperfect) < exact - 10 and (run / "evaluation/accuracy-against-noise.png").exists()
 
     (run / "worker-0/circuit.py").write_text("raise SystemExit('this must never run')")
-    assert "not the circuit whose hash is in genesis" in bqfl("node", run / "worker-0").stderr
+    assert "not the circuit whose hash is on the chain" in bqfl("node", run / "worker-0").stderr
 
 
 def test_a_private_run_shows_its_budget_and_stake_can_be_sent(tmp_path):

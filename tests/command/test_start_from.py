@@ -58,6 +58,17 @@ def test_unnamed_settings_and_the_mean_image_follow_the_source(tmp_path, model):
     assert np.array_equal(get_chances(new, images), get_chances(old, images))
 
 
+def test_no_test_sample_is_one_that_the_source_trained_on(trained):
+    def get_rows(path):
+        return set(map(tuple, np.load(path)["inputs"]))
+
+    task = *FEW, "--data", "table.csv", "--seed", 1
+    bqfl_here("init", "afresh", *task, "--layers", 1)
+    bqfl_here("init", "new", *task, "--start-from", "run")
+    assert get_rows("afresh/test.npz") & get_rows("run/worker-0/shard.npz")
+    assert get_rows("new/test.npz") == get_rows("run/test.npz")
+
+
 def test_an_own_circuit_comes_from_the_home_or_must_be_named(trained):
     own = "--circuit", f"{shutil.copy(ROOT / 'examples/own_circuit.py', '.')}:ising"
     task = *FEW, "--data", "table.csv"
