@@ -16,6 +16,7 @@ from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, get_spec
 from bqfl.qnn.data.files import read_array, read_file, read_test_part
+from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
 from bqfl.qnn.data.samples import Samples
@@ -38,7 +39,8 @@ def describe_overlap(samples: Samples, stored: StoredChain) -> str:
     """A warning if the home trains on any of the samples, and otherwise nothing."""
     if not stored.has_own_shard:
         return ""
-    if not (count := samples.count_shared(stored.files.read_shard())):
+    own = Rows(stored.files.read_shard().inputs)
+    if not (count := int(find_copies(Rows(samples.inputs), own).sum())):
         return ""
     return (
         f"{count:,} of the {len(samples.labels):,} samples are also among those that "

@@ -150,7 +150,7 @@ def _inherit_uses(home: Home, invitation: Invitation, shard: Samples, number: in
         is_alike = task and _get_form(task) == _get_form(latest)
         if is_alike and name in history.get_voters(last_height).workers:
             with suppress(LearningError):  # then it could not have trained on them
-                budget.record_use(shard)
+                budget.plan_use(shard).record()
                 budget.set_aside(shard)
 
 

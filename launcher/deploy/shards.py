@@ -1,5 +1,6 @@
 """Reads a party's own samples for a task, says what it read, and puts them in its home."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -117,10 +118,16 @@ def replace_shard(party: Party, shard: Samples, is_waived: bool) -> list[str]:
     """For the latest task. It changes no samples unless all is well, and never deletes any."""
     *earlier, budget = party.read_budgets()
     files = party.get_files(party.task_number)
-    old = files.read_shard() if files.shard_path.exists() else None
+    lines = []
+    try:
+        old = files.read_shard() if files.shard_path.exists() else None
+    except LearningError:
+        old, aside = None, files.shard_path.with_suffix(f".damaged-{time.time_ns()}")
+        files.shard_path.rename(aside)
+        lines.append(f"the old samples cannot be read; the file is now {aside}")
     if party.home.log_path.exists():  # so its node has run
         budget.record_present_use()
-    lines = check_budget(earlier, budget, shard, is_waived)
+    lines += check_budget(earlier, budget, shard, is_waived)
     if old and old.digest() != shard.digest():
         lines.append(f"the old {len(old.labels):,} samples are kept in {budget.set_aside(old)}")
     if party.is_finished:

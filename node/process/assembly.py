@@ -9,11 +9,11 @@ from bqfl.node.attacks.core import Accomplice, HostileCore
 from bqfl.node.attacks.kinds import Attack
 from bqfl.node.core.jobs import LoadedLearner
 from bqfl.node.core.machine import Core
+from bqfl.node.process.budget import ShardUse
 from bqfl.qnn.data.samples import Samples
 
 if TYPE_CHECKING:
     from bqfl.qnn.classifier import Classifier
-    from bqfl.qnn.methods.accounting import Accountant
 
 
 class Assembly:
@@ -33,13 +33,11 @@ class Assembly:
         classifier: "Classifier",
         shard: Samples | None,
         reference: Samples,
-        accountant: "Accountant | None" = None,
+        use: ShardUse | None = None,
     ) -> LoadedLearner:
         from bqfl.node.process.learner import QnnLearner
 
-        make_honest = functools.partial(
-            QnnLearner, plan, self._name, classifier, accountant=accountant
-        )
+        make_honest = functools.partial(QnnLearner, plan, self._name, classifier, use=use)
         if self._attack is None:
             return make_honest(shard)
         from bqfl.node.attacks.learners import HostileLearner

@@ -8,6 +8,7 @@ shard. Neither is in the store alone, so a rebuilt store forgets nothing.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
@@ -48,6 +49,21 @@ class _Use(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     noise: tuple[Annotated[float, Meta(gt=0, le=1)], Annotated[float, Meta(gt=0)]] | None = None
 
 
+class ShardUse(NamedTuple):
+    """A shard that a task is about to train on."""
+
+    accountant: "Accountant | None"  # None if the task has no budget
+    path: Path
+
+    def record(self) -> None:
+        """Call before the first update is made."""
+        make_folder(self.path.parent)
+        write_toml(self.path, self.to_stored())
+
+    def to_stored(self) -> _Use:
+        return _Use(1, self.accountant.noise if self.accountant else None)
+
+
 class Budget:
     """A home's part in one task, after its part in those before it."""
 
@@ -74,14 +90,9 @@ class Budget:
         rate = get_sampling_rate(self.spec.batch_size, len(shard.labels))
         return Accountant(privacy, rate, spent, _get_noises(self._find_recorded_uses(rows)))
 
-    def record_use(self, shard: Samples) -> "Accountant | None":
-        """Call before training on a shard."""
+    def plan_use(self, shard: Samples) -> ShardUse:
         assert self._files
-        accountant, path = self.get_accountant(shard), _get_use_path(self._files, shard)
-        if accountant or not path.exists():
-            make_folder(path.parent)
-            write_toml(path, _Use(1, accountant.noise if accountant else None))
-        return accountant
+        return ShardUse(self.get_accountant(shard), _get_use_path(self._files, shard))
 
     def set_aside(self, shard: Samples) -> Path:
         """Keeps a shard that is being replaced, since later ones must be compared with it."""
@@ -100,10 +111,8 @@ class Budget:
 
     def record_present_use(self) -> None:
         """Call before replacing the shard of a node that has run."""
-        for shard, use in self._find_unrecorded_use():
-            assert self._files
-            make_folder(self._files.used_path)
-            write_toml(_get_use_path(self._files, shard), use)
+        for _, use in self._find_unrecorded_use():
+            use.record()
 
     def get_cost(self, rows: Rows) -> Array:
         """The most that this task can have cost any of those samples."""
@@ -133,19 +142,17 @@ class Budget:
         return Samples.load(path) if (path := self._files.reference_path).exists() else None
 
     def _find_uses(self, rows: Rows) -> list[_Use]:
-        assumed = [use for shard, use in self._find_unrecorded_use() if self._may_hold(shard, rows)]
+        unrecorded = self._find_unrecorded_use()
+        assumed = [use.to_stored() for shard, use in unrecorded if self._may_hold(shard, rows)]
         return self._find_recorded_uses(rows) + assumed
 
-    def _find_unrecorded_use(self) -> Iterator[tuple[Samples, _Use]]:
+    def _find_unrecorded_use(self) -> Iterator[tuple[Samples, ShardUse]]:
         """Of the present shard. An older release kept no record, and a backup may predate one."""
         if (files := self._files) and files.shard_path.exists():
             path = _get_use_path(files, shard := files.read_shard())
             if not (path.exists() or path.with_suffix(_UNUSED).exists()):
-                try:
-                    accountant = self.get_accountant(shard)
-                except LearningError:  # then the node refused to train on it
-                    return
-                yield shard, _Use(1, accountant.noise if accountant else None)
+                with suppress(LearningError):  # then the node refused to train on it
+                    yield shard, self.plan_use(shard)
 
     def _find_recorded_uses(self, rows: Rows) -> list[_Use]:
         """A shard that is gone cannot be shown to be another, so it counts."""

@@ -1,7 +1,6 @@
 """Joins the core's jobs to `qnn`. Importing this module loads JAX."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,13 +8,11 @@ from bqfl.ledger.codec import Name, encode, pack_vector, unpack_vector
 from bqfl.ledger.genesis import SCORE_MAX, Plan
 from bqfl.ledger.records import UpdateScore
 from bqfl.node.core.jobs import ScoreJob, Trained, TrainJob
+from bqfl.node.process.budget import ShardUse
 from bqfl.qnn.arrays import Floats, Mask, norm
 from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.secret import derive_random
-
-if TYPE_CHECKING:
-    from bqfl.qnn.methods.accounting import Accountant
 
 _COPY_DISTANCE_MAX = 0.05  # from another's update, as a share of the work it claims
 _LENIENT_ATTEMPTS = 8  # by then a quality of q counts as 2q + 1
@@ -28,15 +25,16 @@ class QnnLearner:
         name: Name,
         classifier: Classifier,
         shard: Samples | None,
-        accountant: "Accountant | None" = None,
+        use: ShardUse | None = None,
     ) -> None:
         self.classifier = classifier
         self._plan = plan
         self._name = name
+        self._unrecorded = use
         self._trains = shard is not None
         encoded = classifier.encode_samples(shard) if shard else classifier.reference.take(slice(0))
         self.strategy = classifier.make_strategy(
-            encoded, unpack_vector(plan.parameters), accountant
+            encoded, unpack_vector(plan.parameters), use.accountant if use else None
         )
         privacy = classifier.spec.privacy
         self.releases_max = privacy.releases if privacy else math.inf
@@ -49,6 +47,9 @@ class QnnLearner:
         return derive_random(self._secret, circumstances)
 
     def train(self, job: TrainJob) -> Trained:
+        if self._unrecorded:
+            self._unrecorded.record()
+            self._unrecorded = None
         held, random = self._get_mask(job.held_classes), self.get_random(job)
         result = self.strategy.train(unpack_vector(job.parameters), held, job.memory, random)
         counts = tuple(map(int, result.label_counts))

@@ -39,7 +39,9 @@ class LearnerLoader:
 
     def poll(self, now: float, chain: Chain) -> None:
         task = chain.state.task_number
-        if chain.is_finished or (now < self._due and task == self._wanted[0]):
+        # One that is loaded follows its files even after the last round, as there may be more.
+        is_idle = chain.is_finished and not self.get_learner(chain)
+        if is_idle or (now < self._due and task == self._wanted[0]):
             return
         self._due = now + TICK_S
         wanted = task, self._home.get_task_files(task, chain.state.plan_id).get_version()

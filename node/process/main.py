@@ -45,8 +45,8 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path
             read_compiled(compiled)
         classifier = Classifier(spec, reference, code)
         budgets = read_budgets(home, genesis, get_starts(chain.state)) if shard else None
-        accountant = budgets[-1].record_use(shard) if budgets and shard else None
-        learner = assembly.make_learner(chain.plan, classifier, shard, reference, accountant)
+        use = budgets[-1].plan_use(shard) if budgets and shard else None
+        learner = assembly.make_learner(chain.plan, classifier, shard, reference, use)
         learner.warm_up()
         return learner
 

@@ -32,11 +32,6 @@ class Samples(NamedTuple):
         hasher.update(self.labels.astype("<i4").tobytes())
         return hasher.digest()
 
-    def count_shared(self, other: "Samples") -> int:
-        """How many of these samples have an input that `other` also has, under any label."""
-        known = set(map(_fingerprint, other.inputs))
-        return sum(_fingerprint(row) in known for row in self.inputs)
-
     def save(self, target: Path | BinaryIO) -> None:
         np.savez(target, inputs=self.inputs, labels=self.labels)
 
@@ -54,11 +49,6 @@ class Samples(NamedTuple):
             if not is_numeric or inputs.ndim < 2 or labels.shape != inputs.shape[:1]:
                 raise ValueError("it does not hold samples with one label each")
         return cls(inputs, labels)
-
-
-def _fingerprint(row: Array) -> bytes:
-    """The same for equal values, whatever their type. Adding zero turns -0.0 into 0.0."""
-    return hashlib.sha256((row.astype("<f4") + 0).tobytes()).digest()
 
 
 class Dataset(NamedTuple):

@@ -1,5 +1,6 @@
 """What parties hand each other, and what they do to their own homes."""
 
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -183,6 +184,9 @@ def test_samples_are_replaced_added_and_taken_back(found):
     kept = said.split("are kept in ")[1].split()[0]
     run(f"data ada --data {kept}")
     assert home.read_shard().digest() == first
+    home.shard_path.write_bytes(b"torn")
+    assert "cannot be read" in run("data ada --data first.csv")
+    assert home.read_shard().digest() == first
 
 
 def test_a_proposal_holds_no_private_sample_unless_its_author_says_so(found):
@@ -233,3 +237,17 @@ def test_a_budget_follows_the_samples_through_tasks_and_a_rebuild(found, start):
     assert "spent epsilon 0.00 of 2" in run("task approve bob same")
     assert "no longer approves" in run("task approve bob plain")
     run("task approve ada plain --give-up-privacy")
+
+
+def test_new_keys_under_an_old_name_do_not_reset_a_budget(found, start):
+    found(epsilon=2.0)
+    start("ada"), start("bob")
+    wait_for("ada bob", round=3)
+    propose("ada", "proposal", make_task(epsilon=4.0))
+    run("task approve ada proposal"), run("task approve bob proposal")
+    wait_for("ada bob", task_number=2)
+    run("invite ada --out later")
+    for name, spent in (("bob", "1.[5-9]"), ("cy", "0.00")):
+        run(f"card new-{name} --name {name} --address 127.0.0.1:9")
+        run(f"join new-{name} later --data first.csv")
+        assert re.search(f"spent epsilon {spent}", run(f"data new-{name} --data first.csv"))

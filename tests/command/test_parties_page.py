@@ -6,6 +6,8 @@ from contextlib import ExitStack
 
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.ledger.records import Header, Update
+from bqfl.ledger.signing import read
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from tests.support.clusters import ROOT, bqfl_here, wait_until
@@ -53,6 +55,8 @@ def test_every_command_on_the_page_works_in_an_empty_folder(tmp_path, monkeypatc
                     code, said[" ".join(words[:3])] = bqfl_here(*words)
                     assert code == 0
             wait_until(lambda: is_at_rest(homes))
+            if block[0][1] == "data":
+                wait_until(lambda: all("again" in h.log_path.read_text() for h in homes[:2]))
 
     starts = [text for command, text in said.items() if command.startswith(("genesis", "join"))]
     assert len({re.search(r"fingerprint (\w{64})", text)[1] for text in starts}) == 1
@@ -60,6 +64,13 @@ def test_every_command_on_the_page_works_in_an_empty_folder(tmp_path, monkeypatc
         public = (tmp_path / name).read_bytes()
         assert all(home.read_identity().secret not in public for home in homes)
         assert not any(row.tobytes() in public for row in homes[0].read_shard().inputs[::50])
+
+    with StoredChain(homes[0]) as stored:
+        blocks = (stored.store.get_commit(h).block for h in range(1, stored.began_at))
+        updates = [read(u, Update) for b in blocks for u in b.updates if u.signer == "bob"]
+        lengthened_at = read(stored.store.get_changes()[0].header, Header).height
+    has_new_class = {(u.height > lengthened_at, u.label_counts[7] > 0) for u in updates}
+    assert has_new_class == {(False, False), (True, True)}
 
     chain = read_tip(homes[-1])
     assert list(chain.members) == ["ada", "bob", "dee"]

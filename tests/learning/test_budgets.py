@@ -8,12 +8,15 @@ from msgspec.structs import replace
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.budgets import carry_budgets, check_more_rounds
 from bqfl.launcher.setup.changes import add_task
-from bqfl.ledger.codec import BlobId, encode
+from bqfl.ledger.codec import BlobId, encode, pack_vector
 from bqfl.ledger.genesis import Plan
 from bqfl.ledger.state import Chain, EndedTask
+from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.node.process.assembly import Assembly
 from bqfl.node.process.budget import get_starts, read_budgets
 from bqfl.node.sim.toy import make_genesis
 from bqfl.node.storage.home import Home
+from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.overlap import Rows, may_overlap
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
@@ -67,6 +70,11 @@ class Story:
         return read_budgets(home, self.chain.genesis, starts)[-1]
 
 
+def use(budget, shard):
+    (planned := budget.plan_use(shard)).record()
+    return planned.accountant
+
+
 def compose(*parts):
     """By the library alone: each part is a noise, and how many updates were made with it."""
     accountant = rdp.RdpAccountant(list(range(2, 65)))
@@ -80,20 +88,36 @@ def compose(*parts):
 def test_a_later_task_gets_only_what_is_left(tmp_path, is_recorded):
     story = Story(tmp_path, 2, FIRST)
     budget = story.get_budget()
-    first = (budget.record_use if is_recorded else budget.get_accountant)(FIRST).noise
+    first = (use(budget, FIRST) if is_recorded else budget.get_accountant(FIRST)).noise
     story.train()
     grown = POOL.take(slice(195, 600))  # five of the old samples are enough
     story.start(make_plan(3), grown)
-    second = story.get_budget().record_use(grown)
+    second = use(story.get_budget(), grown)
     assert second.get_epsilon(0) == pytest.approx(compose((first, 41)), rel=0.02)
     assert 2.9 < compose((first, 41), (second.noise, RELEASES)) <= 3
-    assert story.get_budget().record_use(grown).noise == second.noise
+    assert use(story.get_budget(), grown).noise == second.noise
     assert story.get_budget().get_accountant(SECOND).get_epsilon(0) == 0
+
+
+def test_a_learner_trains_with_the_noise_that_is_left_and_records_it_first(tmp_path):
+    story = Story(tmp_path, 2, FIRST)
+    story.train()
+    story.start(make_plan(3), FIRST)
+    planned, classifier = (
+        story.get_budget().plan_use(FIRST),
+        Classifier(story.get_budget().spec, SHARED),
+    )
+    plan = replace(story.chain.plan, parameters=pack_vector(classifier.initialise(0)))
+    learner = Assembly("worker-0", None).make_learner(plan, classifier, FIRST, SHARED, planned)
+    assert 1.7 < learner.get_epsilon(0) < 2.99 < learner.get_epsilon(learner.releases_max) <= 3
+    assert not planned.path.exists()
+    learner.train(TrainJob(Attempt(0, 0), plan.parameters, (0, 1), b""))
+    assert str(learner.strategy.accountant.noise_multiplier) in planned.path.read_text()
 
 
 def test_a_shard_that_was_replaced_or_deleted_still_counts(tmp_path):
     story = Story(tmp_path, 2, FIRST)
-    story.get_budget().record_use(FIRST)
+    use(story.get_budget(), FIRST)
     kept = story.get_budget().set_aside(FIRST)
     SECOND.save(story.homes[0].shard_path)
     story.train()
@@ -108,7 +132,7 @@ def test_a_shard_that_was_replaced_or_deleted_still_counts(tmp_path):
 def test_a_shard_that_grows_in_a_task_keeps_to_its_budget_wherever_the_change_falls(tmp_path):
     small, large = POOL.take(slice(BATCH)), POOL.take(slice(900))
     budget = Story(tmp_path, 2, small).get_budget()
-    before, after = budget.record_use(small).noise, budget.record_use(large).noise
+    before, after = use(budget, small).noise, use(budget, large).noise
     for count in (1, 25, 49):
         assert compose((before, count), (after, RELEASES - count)) <= 2
 
