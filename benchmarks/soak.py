@@ -11,7 +11,7 @@ from benchmarks.common import get_pss, start_cluster, time_command
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.local.recovery import read_commit_times
 from bqfl.node.status.report import read_report
-from tests.support.clusters import bqfl, get_height, wait_until
+from tests.support.clusters import get_height, wait_until
 
 USUAL_BLOCKS, BLOCKS, WINDOW = 300, 5000, 500
 CNN_BLOCKS = 30
@@ -26,7 +26,6 @@ def measure(folder: Path) -> Iterator[str]:
                 yield from _watch(cluster)
             wait_until(lambda home=home: read_report(home).finished)
             yield f"{blocks} blocks, restart until listening: {_time_restart(cluster):.2f} s"
-            yield f"{blocks} blocks, catching up: {_time_catching_up(cluster)}"
         for command in ("status", "chain", "verify", "report"):
             yield f"{blocks} blocks, {command}: {time_command(command, path)}"
     yield from _watch_cnn(folder / "cnn")
@@ -70,17 +69,3 @@ def _time_restart(cluster: Cluster, name: str = "miner-1") -> float:
     for other in cluster.processes:
         cluster.send_signal(other, signal.SIGCONT)
     return seconds
-
-
-def _time_catching_up(cluster: Cluster, name: str = "miner-1") -> str:
-    home, made = cluster.homes[name], read_commit_times(cluster.homes["worker-0"])
-    cluster.kill(name)
-    bqfl("rebuild", home.path, check=True)
-    cluster.start()
-    wait_until(lambda: get_height(home) >= len(made), every_s=0.5)
-    first, *_, last = read_commit_times(home)
-    memory = psutil.Process(cluster.processes[name].pid).memory_info().rss
-    return (
-        f"{last - first:.1f} s, {memory / 1e6:.0f} MB, "
-        f"{(made[-1] - made[0]) / (last - first):.0f}x as fast as they were made"
-    )
