@@ -39,7 +39,9 @@ class Disk:
     def get_seal(self, height: int) -> Seal | None:
         if height in self.blocks:
             return self.blocks[height].seal
-        return self.snapshot_seal if height == self.first_height - 1 == self.height else None
+        seals = filter(None, [self.snapshot_seal, *self.saved.changes])
+        found = (seal for seal in seals if read(seal.header, Header).height == height)
+        return next(found, None) if height <= self.height else None
 
     def get_blob(self, blob: BlobId) -> bytes | None:
         return self.blobs.get(blob)
