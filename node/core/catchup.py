@@ -11,7 +11,7 @@ from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain, MissingPlan, State
 from bqfl.node.core.blobs import ENVELOPE_BYTES, Blobs
 from bqfl.node.core.context import Context
-from bqfl.node.core.limits import LAG_BLOCKS_MAX
+from bqfl.node.core.limits import LAG_BLOCKS_MAX, REPLAY_S_MAX
 from bqfl.node.core.peers import Peers
 from bqfl.node.core.rotation import Rotation
 from bqfl.node.core.wire import FetchBlob, GetBlocks, Offer
@@ -25,7 +25,8 @@ class CatchUp:
         self._peers = peers
         self._blobs = blobs
         self._rotation = Rotation(context)
-        self._behind_since = math.inf
+        self._behind_since = math.inf  # without any progress
+        self._far_behind_since = math.inf
         self._requests: dict[Name, GetBlocks] = {}
         self._offers: dict[BlobId, Seal] = {}
         self._snapshot: tuple[Seal, State] | None = None  # checked, but perhaps without its plan
@@ -66,7 +67,7 @@ class CatchUp:
             self._offers[header.state] = offer.head
             self._offers = dict(list(self._offers.items())[-_OFFERS_MAX:])
             context.expect_bytes(header.state.size + ENVELOPE_BYTES)
-            context.send([peer], FetchBlob(header.state))
+            self._rotation.follow_up(peer, FetchBlob(header.state))
 
     def on_blob(self, peer: Name, blob: BlobId, content: bytes) -> bool:
         """Returns whether it is a snapshot that we were offered."""
@@ -93,6 +94,8 @@ class CatchUp:
     def advance(self) -> None:
         context, height = self._context, self._context.chain.state.height
         leads = self._peers.get_leads()
+        is_far = self._peers.get_sure_lead() > LAG_BLOCKS_MAX
+        self._far_behind_since = min(self._far_behind_since, context.now) if is_far else math.inf
         if self._rotation.is_waiting() or self._lacks_plan() or not leads:
             return
         self._behind_since = min(self._behind_since, context.now)
@@ -104,7 +107,9 @@ class CatchUp:
             wait_s = context.limits.relay_after_s  # the votes are probably about to arrive
         if not context.has_reached(self._behind_since + wait_s):
             return
-        peer = self._rotation.choose(leads, preferred=holders)
+        # The only holder may be a liar, which serves blocks more slowly than the chain grows.
+        is_patient = context.now < self._far_behind_since + REPLAY_S_MAX
+        peer = self._rotation.choose(leads, preferred=holders if is_patient else ())
         takes_snapshot = not height or peer not in holders
         request = GetBlocks(height, context.member_history.epoch if takes_snapshot else None)
         self._requests[peer] = request

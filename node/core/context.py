@@ -104,7 +104,7 @@ class Context:
         self.effects.sends.append((tuple(peer for peer in peers if peer != self.me), message))
 
     def publish(self, record: Kind) -> Authentic[Kind]:
-        """The only way a record leaves this node, so none is sent without being stored."""
+        """For each update, verdict, proposal and vote, so none is sent without being stored."""
         authentic = self.signer.sign(record)
         self.effects.writes.journal.append(authentic.signed)
         self.history.on_signed(self.chain.next_height, authentic.digest)

@@ -13,6 +13,7 @@ LAG_BLOCKS_MAX = 2  # a peer further behind is catching up, and is not waited fo
 BATCH_BLOCKS_MAX = 64
 BATCH_BYTES = 1 << 20  # a batch of blocks ends once it is this large
 SNAPSHOT_BLOCKS_MIN = 128  # a new store is filled by replay while the chain is shorter
+REPLAY_S_MAX = 20.0  # a node that is far behind for longer will take a snapshot too
 BACKFILL_EVERY_S = 0.25  # so that old blocks take a small share of a working node
 REPLY_BYTES_PER_S = 50e6  # that one peer can ask of us
 
@@ -36,14 +37,19 @@ class Limits:
         vectors = 2 * members if isinstance(task.aggregation, PerWorkerModels) else members + 1
         self.message_bytes_max = BATCH_BYTES + header_bytes + vectors * update_bytes
 
-        self.block_bytes_usual = len(genesis.members) * vector_bytes
-        transit_s = len(genesis.members) * self.block_bytes_usual / _SLOW_LINK_BYTES_PER_S
+        self._first_members = len(genesis.members)
+        self.block_bytes_usual = self._first_members * vector_bytes
+        transit_s = self.get_transit_s(self.block_bytes_usual)
         self.patience_s = patience_s + transit_s
         self.silence_s = 4.0 + transit_s
         self.relay_after_s = 0.2 + transit_s  # sooner, the record is probably still on its way
         self.pull_timeout_s = 1.0 + transit_s
         self._propose_s = 2.0 + transit_s
         self._vote_s = 0.5 + transit_s
+
+    def get_transit_s(self, size: int) -> float:
+        """Over a slow link that all members share."""
+        return self._first_members * size / _SLOW_LINK_BYTES_PER_S
 
     def get_propose_s(self, round: int) -> float:
         return self._propose_s * (1 + round / 4)

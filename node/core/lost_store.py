@@ -72,9 +72,9 @@ class LostStoreGuard:
             holds = tuple(signed.digest() for signed in held.get_signed_by(context.me))
             context.send([peer], Recall(context.now, holds))
 
-    def answer(self, peer: Name, recall: Recall, held: RecordPool) -> Recalled:
+    def answer(self, peer: Name, recall: Recall, theirs: list[Signed]) -> Recalled:
         context, known = self._context, set(recall.holds)
-        records = filter(None, [context.history.get_latest_vote(peer), *held.get_signed_by(peer)])
+        records = filter(None, [context.history.get_latest_vote(peer), *theirs])
         return Recalled(
             recall.asked_at,
             tuple(signed for signed in dict.fromkeys(records) if signed.digest() not in known),
@@ -134,7 +134,7 @@ class LostStoreGuard:
                 and (has_started or context.has_reached(self._booted_at + START_WAIT_S))
             )
         signed_through = chain.state.height + 2
-        if self.muted_through != 0 and context.is_member:
+        if self.silent_through != 0 and context.is_member:  # a snapshot may skip the silence
             worker.assume_releases(self.silent_through or signed_through)
         if self.silent_through is not None:
             return

@@ -180,7 +180,8 @@ class Core:
             case wire.GetUpdates(digests):
                 self._responder.send_records(peer, held.select(digests))
             case wire.Recall() if self._responder.may_answer(peer):
-                self.context.send([peer], self.store_guard.answer(peer, message, held))
+                theirs = self._responder.get_signed_by(peer, held)
+                self.context.send([peer], self.store_guard.answer(peer, message, theirs))
             case wire.Recalled():
                 self._on_recalled(peer, message)
 
@@ -239,7 +240,7 @@ class Core:
             self.store_guard.advance(self.worker, self.gate.is_open)
             self.peers.on_status(context.me, self._status.get_brief())
             self.gate.advance()
-            is_behind = len(self.peers.get_leads()) > self.chain.faulty_max
+            is_behind = self.peers.get_sure_lead() > 0
             can_work = self.gate.has_learner and self.peers.is_working(context.me) and not is_behind
             if can_work:
                 self.height.work(self.worker)

@@ -149,3 +149,8 @@ class Peers:
             and name not in self.forks
             and self.is_present(name)
         }
+
+    def get_sure_lead(self) -> int:
+        """The most that f + 1 claim, and so an honest one."""
+        leads, faulty_max = self.get_leads().values(), self._context.chain.faulty_max
+        return sorted(leads, reverse=True)[faulty_max] if len(leads) > faulty_max else 0

@@ -1,5 +1,6 @@
 """Answers peers that lack something, within a budget of bytes for each."""
 
+import math
 from collections.abc import Iterable
 
 from bqfl.ledger.codec import BlobId, Name, encode
@@ -8,6 +9,7 @@ from bqfl.node.core.context import Context
 from bqfl.node.core.height import HeightState
 from bqfl.node.core.limits import BATCH_BYTES, SNAPSHOT_BLOCKS_MIN
 from bqfl.node.core.peers import Peers
+from bqfl.node.core.records import RecordPool
 from bqfl.node.core.wire import Blob, GetBlocks, Gossip, Offer, Sealed, Status
 
 _REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answer takes work
@@ -31,6 +33,12 @@ class Responder:
                 self._peers[peer].replies.charge(len(signed.body))
                 self._context.send([peer], Gossip(signed))
 
+    def get_signed_by(self, peer: Name, held: RecordPool) -> list[Signed]:
+        """Not an update that may be too large for the task that it says it is on."""
+        is_elsewhere = self._peers[peer].status and not self._peers.is_on_our_task(peer)
+        size_max = self._context.limits.header_bytes_max if is_elsewhere else math.inf
+        return [signed for signed in held.get_signed_by(peer) if len(signed.body) <= size_max]
+
     def repair(self, peer: Name, status: Status, height: HeightState) -> None:
         if status.holds is None or status.height != self._context.chain.state.height:
             return
@@ -53,9 +61,10 @@ class Responder:
             context.effects.block_requests.append((peer, request.after))
 
     def serve_blob(self, peer: Name, blob: BlobId) -> None:
-        if not self.may_answer(peer):
-            return
+        """An offer has been paid for, and with a large model that has put its asker in debt."""
         is_offered = peer in self._offered and self._offered[peer][0] == blob
+        if not is_offered and not self.may_answer(peer):
+            return
         content = self._offered.pop(peer)[1] if is_offered else self._context.archive.get_blob(blob)
         if content is not None:
             self._peers[peer].replies.charge(len(content))

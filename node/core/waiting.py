@@ -25,9 +25,7 @@ def explain_wait(
     store_guard: LostStoreGuard,
     height: HeightState,
 ) -> Waiting:
-    chain = context.chain
-    leads = sorted(peers.get_leads().values(), reverse=True)
-    lead = leads[chain.faulty_max] if len(leads) > chain.faulty_max else 0
+    chain, lead = context.chain, peers.get_sure_lead()
     absent = tuple(name for name in chain.members if not peers.is_present(name))
     forks = {name: height for name, height in peers.forks.items() if name in chain.members}
     if len(chain.members) - len(forks) < chain.quorum:

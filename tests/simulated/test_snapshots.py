@@ -4,10 +4,12 @@ import pytest
 
 from bqfl.ledger.codec import BlobId
 from bqfl.ledger.records import Approval
-from bqfl.node.core import responder
-from bqfl.node.core.events import OperatorRequests
+from bqfl.node.core import limits, peers, responder
+from bqfl.node.core.events import OperatorRequests, Received
+from bqfl.node.core.limits import BATCH_BYTES
+from bqfl.node.core.wire import Blocks, FetchBlob
 from bqfl.node.sim.checker import Checker
-from bqfl.node.sim.collusion import Conspiracy, FalseSnapshots
+from bqfl.node.sim.collusion import Conspiracy, FalseSnapshots, Tactic
 from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
 from tests.support.stories import (
     advance,
@@ -60,6 +62,73 @@ def test_a_home_with_blocks_replays_the_rest_if_any_peer_has_them():
     world.start()
     advance(world, 1)
     assert world.processes["worker-0"].disk.snapshot_seal is None
+
+
+def test_a_snapshot_is_served_even_if_its_offer_used_up_the_askers_budget(monkeypatch):
+    monkeypatch.setattr(peers, "REPLY_BYTES_PER_S", BATCH_BYTES // 2)  # as with a large model
+    assert rebuild(pruned(rounds=8), "worker-0").disk.snapshot_seal
+
+
+def test_a_large_snapshot_or_plan_gets_time_to_arrive_before_another_peer_is_asked(monkeypatch):
+    world, name, fetched = pruned(rounds=8), "worker-0", []
+    approve_task(world, rounds=3, size=4000)
+    finish(world, 2)
+    monkeypatch.setattr(limits, "_SLOW_LINK_BYTES_PER_S", 10_000)
+
+    def delay(sender, receiver, message):
+        if isinstance(message, FetchBlob):
+            fetched.append(message.blob)
+            event = Received(sender, message)
+            world._post(world.processes[receiver], event, message.blob.size / 10_000)
+        return isinstance(message, FetchBlob)
+
+    world.filters.append(delay)
+    rebuild(world, name)
+    assert len(fetched) == len(set(fetched)) > 1
+
+
+class Drip(Tactic):
+    """Serves one true block for each request, just in time."""
+
+    def distort(self, core, peer, message):
+        if not isinstance(message, Blocks):
+            return [message]
+        late = Blocks(message.commits[:1])
+        self.world.after(0.9, lambda: self.world._transmit(core.context.me, peer, late))
+        return []
+
+
+@pytest.mark.parametrize("keep_blocks", [None, 1], ids=["others failed once", "others prune"])
+def test_a_liar_cannot_keep_a_laggard_behind_by_serving_it_slowly(keep_blocks):
+    world, laggard, liar = running(workers=3, miners=1), "worker-0", "miner-0"
+    Conspiracy(world, [liar], [Drip])
+    for name in world.honest:
+        world.processes[name].disk.keep_blocks = keep_blocks
+        world.processes[name].training_s = 0.6
+    world.kill(laggard)
+    advance(world, 30)
+    world.start()
+    drop(world, "blocks", senders=world.honest)
+    world.run_for(5)
+    world.filters.clear()
+    process = world.processes[laggard]
+    assert world.run_until(lambda: process.height == world.chain.state.height, 40)
+
+
+def test_a_rebuilt_worker_counts_what_it_may_have_released_in_a_task_that_it_skips_into():
+    world, name = pruned(rounds=8), "worker-0"
+    drop(world, "proposal")
+    approve_task(world, rounds=5)
+    process = rebuild(world, name)
+    assert world.run_until(lambda: process.disk.saved.silent_through, 10)
+    world.kill(name)
+    world.filters.clear()
+    process.lacks[2] = "its samples"
+    finish(world, 2)
+    world.start()
+    finish(world, 2)
+    muted_blocks = process.disk.saved.silent_through - world.chain.state.task_began_at
+    assert process.core.worker.releases == muted_blocks == 1
 
 
 def test_nothing_is_pruned_under_the_first_rules():

@@ -117,15 +117,32 @@ def test_each_task_counts_its_own_releases():
     assert (world.chain.task.rounds, world.chain.state.round) == (9, 4)
 
 
-@pytest.mark.parametrize("keep_blocks", [None, 1])
-def test_no_node_is_sent_more_than_it_expects_as_models_grow_and_shrink(keep_blocks):
-    world, absent = running(rounds=3, workers=4, miners=1), "worker-0"
-
-    def check_size(sender, receiver, message):
+def check_sizes(world):
+    def check(sender, receiver, message):
         core = world.processes[receiver].core
         assert not core or len(encode(message)) <= core.context.message_bytes_max
 
-    world.filters.append(check_size)
+    world.filters.append(check)
+
+
+def test_a_rebuilt_node_is_not_reminded_of_an_update_too_large_for_its_task():
+    world, name = running(rounds=3, workers=3, miners=1), "worker-0"
+    check_sizes(world)
+    drop(world, "verdict")
+    approve_task(world, size=500_000)
+    assert world.run_until(
+        lambda: name in world.processes["miner-0"].core.height.collection.updates, 5
+    )
+    world.wipe(name)
+    world.run_for(0.1)
+    world.start()
+    assert world.run_until(lambda: world.processes[name].height == 4, 5)
+
+
+@pytest.mark.parametrize("keep_blocks", [None, 1])
+def test_no_node_is_sent_more_than_it_expects_as_models_grow_and_shrink(keep_blocks):
+    world, absent = running(rounds=3, workers=4, miners=1), "worker-0"
+    check_sizes(world)
     for name in set(world.processes) - {absent}:
         world.processes[name].disk.keep_blocks = keep_blocks
     for task, size in ((2, 1_000_000), (3, 4)):
