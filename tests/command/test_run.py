@@ -43,7 +43,9 @@ def get_summary(folder):
 
 
 def get_contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without SQLite's index and an empty log, which reading a store leaves behind."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".sqlite-shm")
+    return {p: p.read_bytes() for p in files if p.suffix != ".sqlite-wal" or p.stat().st_size}
 
 
 def test_the_default_task_from_start_to_finish(tmp_path):
