@@ -6,12 +6,13 @@ header vouches for the whole state that it commits to.
 """
 
 import bisect
+import itertools
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from bqfl.ledger.blocks import check_quorum
-from bqfl.ledger.codec import BlobId, decode
+from bqfl.ledger.codec import BlobId, Name, decode
 from bqfl.ledger.errors import require
 from bqfl.ledger.genesis import Genesis
 from bqfl.ledger.records import Approval, Header, Seal
@@ -53,6 +54,17 @@ class MemberHistory:
         """The chain whose next block has that height, unless there are changes that we lack."""
         began = self._chains[self._count_changes(height - 1)]
         return began.with_state(replace(began.state, height=height - 1))
+
+    def get_last_departure(self, name: Name) -> int:
+        """The height of the latest block that removed a worker of that name, or else 0. New keys
+        under the name count as a removal."""
+        for before, after in reversed(list(itertools.pairwise(self._chains))):
+            if name in before.workers and (
+                name not in after.workers
+                or after.members[name].signing_key != before.members[name].signing_key
+            ):
+                return after.state.height
+        return 0
 
     def check(self, seal: Seal) -> Header:
         height = read(seal.header, Header).height

@@ -116,7 +116,7 @@ def join(
     elif target.log_path.exists():
         raise UserError(f"{home} has run already, but lost its genesis; copy a member's into it")
     else:
-        lines = join_first(target, offer, source, circuit)
+        lines = join_first(target, offer, source, circuit, give_up_privacy)
     click.echo("\n".join([*lines, f"fingerprint {offer.genesis.hash.hex()}"]))
     own = settings.name, settings.role, identity.signing_key, identity.link_key
     members = offer.history.latest.state.members

@@ -10,23 +10,27 @@ from bqfl.launcher.deploy.invitations import Invitation, find_starts
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.deploy.shards import Source, check_budget, read_shard, replace_shard
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.budgets import check_promises
 from bqfl.launcher.setup.changes import add_task
 from bqfl.launcher.setup.hosts import parse_addresses
+from bqfl.ledger.records import Header
+from bqfl.ledger.signing import read
 from bqfl.node.process.budget import Budget, read_budgets
 from bqfl.node.storage.files import write_whole
 from bqfl.node.storage.home import Home, Settings
 from bqfl.node.storage.store import Store
 from bqfl.node.storage.task_files import TaskFiles, read_circuit, write_samples
+from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Quantum, Spec
 
 
 def join_first(
-    home: Home, invitation: Invitation, source: Source | None, circuit: Path | None
+    home: Home, invitation: Invitation, source: Source | None, circuit: Path | None, is_waived: bool
 ) -> list[str]:
-    """Checks all before it writes. Genesis comes last, so a join cut short can be repeated."""
-    settings, task = home.read_settings(), invitation.tasks[number := max(invitation.tasks)]
+    """Genesis comes last, so a join that was refused or cut short can be repeated."""
+    settings, task = home.read_settings(), invitation.tasks[max(invitation.tasks)]
     check_role(settings, source)
     if settings.role == "worker" and not source:
         raise UserError("a worker trains on its own samples; give them with --data")
@@ -40,7 +44,10 @@ def join_first(
     if invitation.history.changes:
         home.write_changes(invitation.history.changes)
     if shard:
-        _inherit_uses(home, invitation, shard, number)
+        *earlier, _ = read_budgets(home, invitation.genesis, find_starts(invitation.history))
+        _inherit_uses(earlier, invitation, settings.name, shard)
+        if not is_waived:
+            check_promises(earlier, task.spec, Rows(shard.inputs, task.spec.inputs.columns), None)
     Store.create(home.store_path, invitation.genesis)
     home.write_genesis(invitation.genesis)
     return lines
@@ -141,14 +148,17 @@ def _add_task(
     return home
 
 
-def _inherit_uses(home: Home, invitation: Invitation, shard: Samples, number: int) -> None:
+def _inherit_uses(earlier: list[Budget], invitation: Invitation, name: str, shard: Samples) -> None:
     """New keys under an old name are likely to bring the old samples, and what they have spent."""
-    name, history = home.read_settings().name, invitation.history
-    starts, latest = find_starts(history), invitation.tasks[number]
-    for budget in read_budgets(home, invitation.genesis, starts)[:-1]:
-        task, last_height = invitation.tasks.get(budget.number), starts[budget.number].began_at
+    history = invitation.history
+    starts, latest = find_starts(history), invitation.tasks[max(invitation.tasks)]
+    change_heights = [read(seal.header, Header).height for seal in history.changes]
+    for budget in earlier:
+        task = invitation.tasks.get(budget.number)
+        began_at, ended_at = (start.began_at for start in starts[budget.number - 1 :][:2])
         is_alike = task and _get_form(task) == _get_form(latest)
-        if is_alike and name in history.get_voters(last_height).workers:
+        during = (history.get_voters(h) for h in change_heights if began_at < h <= ended_at)
+        if is_alike and any(name in chain.workers for chain in during):
             with suppress(LearningError):  # then it could not have trained on them
                 budget.plan_use(shard).record()
                 budget.set_aside(shard)

@@ -13,7 +13,12 @@ from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks
-from bqfl.launcher.setup.budgets import WAIVER, carry_budgets, check_more_rounds
+from bqfl.launcher.setup.budgets import (
+    WAIVER,
+    carry_budgets,
+    carry_start_budgets,
+    check_more_rounds,
+)
 from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.defaults import get_choices, is_spelled_out, resolve
 from bqfl.launcher.setup.folder import RunFolder
@@ -206,7 +211,8 @@ def _add_next_task(
     task_setup = TaskSetup(request.task)
     shards = task_setup.deal_shards([name for name in voters if name in chain.workers])
     homes, is_waived = find_homes(folder.path), request.gives_up_privacy
-    plan = carry_budgets(homes, chain, task_setup.plan, task_setup.reference, shards, is_waived)
+    plan = carry_start_budgets(task_setup, shards, chain.genesis)
+    plan = carry_budgets(homes, chain, plan, task_setup.reference, shards, is_waived)
     check(coming := _foresee(chain, plan=plan))
     number, test = coming.state.task_number, task_setup.dataset.test
     for name, home in _get_homes(folder, chain).items():

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.budgets import carry_start_budgets
 from bqfl.launcher.setup.defaults import get_choices, resolve
 from bqfl.launcher.setup.hosts import HTTP, get_bind
 from bqfl.launcher.setup.members import Applicant, get_roles
@@ -128,6 +129,7 @@ class RunFolder:
         leftovers = self._get_leftovers()
         task_setup = TaskSetup(task)
         shards, roles, attacks = task_setup.deal_shards(), get_roles(task), get_attacks(task)
+        task_setup.plan = carry_start_budgets(task_setup, shards)
         identities = {name: Identity.generate() for name in roles}
         genesis = task_setup.make_genesis(
             Applicant(name, roles[name], identity.signing_key, identity.link_key)

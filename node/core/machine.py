@@ -293,6 +293,9 @@ class Core:
             self._blobs.on_change()
         if is_new_task := chain.state.task_number != before.state.task_number:
             self.worker.start_task()
+        if chain.state.epoch != before.state.epoch:  # new keys are likely to bring the old samples
+            departure = self.context.member_history.get_last_departure(self.context.me)
+            self.worker.assume_releases(departure)
         if is_new_task or (before.is_finished and not chain.is_finished):
             self.gate.close(is_new_task)
         self.pool.on_commit(header)

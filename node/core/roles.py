@@ -41,7 +41,7 @@ class Worker:
         return self.releases < self.releases_max or is_repeat
 
     def assume_releases(self, through_height: int) -> None:
-        """After a lost store. A worker releases at most one result a height."""
+        """After a lost store, or with new keys. A worker releases at most one result a height."""
         count = through_height - self._context.chain.state.task_began_at
         if count > self.releases:
             self._remember(replace(self._memory, releases=count))

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from bqfl.ledger.codec import BlobId
@@ -83,10 +84,10 @@ class Budget:
         """None for a task with no budget. Raises if the shard cannot keep to the task's."""
         if not (privacy := self.spec.privacy):
             return None
-        from bqfl.qnn.methods.accounting import FREE, Accountant, get_sampling_rate
+        from bqfl.qnn.methods.accounting import Accountant, get_sampling_rate
 
         rows = Rows(shard.inputs, self.spec.inputs.columns)
-        spent = sum((task.get_cost(rows) for task in self._earlier), FREE)
+        spent = add_up(self._earlier, rows)
         rate = get_sampling_rate(self.spec.batch_size, len(shard.labels))
         return Accountant(privacy, rate, spent, _get_noises(self._find_recorded_uses(rows)))
 
@@ -166,6 +167,23 @@ class Budget:
 
     def _may_hold(self, shard: Samples, rows: Rows) -> bool:
         return may_overlap(Rows(shard.inputs, self.spec.inputs.columns), rows)
+
+
+def add_up(tasks: Sequence[Budget], rows: Rows) -> Array:
+    """The most that any of those samples has spent. `tasks` are in order, and may be of many homes.
+
+    A task's plan may know of more than these homes do: what was spent in other hands before it.
+    """
+    from bqfl.qnn.methods.accounting import FREE
+
+    spent = FREE
+    for _, parts in itertools.groupby(tasks, lambda task: task.number):
+        costs = [(task.spec.privacy, task.get_cost(rows)) for task in parts]
+        privacy, cost = costs[0][0], np.max([cost for _, cost in costs], axis=0)
+        if privacy and privacy.spent and cost.any():
+            spent = np.fmax(spent, privacy.spent)
+        spent = spent + cost
+    return spent
 
 
 def read_budgets(

@@ -239,6 +239,36 @@ def test_a_budget_follows_the_samples_through_tasks_and_a_rebuild(found, start):
     run("task approve ada plain --give-up-privacy")
 
 
+def test_new_keys_under_an_old_name_do_not_void_a_guarantee_unasked(found, start):
+    found(epsilon=2.0)
+    start("ada"), start("bob")
+    wait_for("ada bob", round=3)
+    write_table("new.csv", 100, 150)
+    propose("ada", "plain", make_task())
+    run("task approve ada plain --data new.csv"), run("task approve bob plain --data new.csv")
+    wait_for("ada bob", task_number=2)
+    run("invite ada --out later")
+    run("card new-bob --name bob --address 127.0.0.1:9")
+    with pytest.raises(UserError, match="would void that"):
+        run("join new-bob later --data first.csv")
+    run("join new-bob later --data first.csv --give-up-privacy")
+
+
+def test_a_name_that_left_during_a_task_still_brings_what_it_spent(found, start):
+    found(epsilon=2.0)
+    start("ada"), start("bob")
+    wait_for("ada bob", round=3)
+    run("member remove ada bob"), run("member remove bob bob")
+    wait_for("ada", epoch=1)
+    propose("ada", "proposal", make_task(epsilon=4.0))
+    run("task approve ada proposal")
+    wait_for("ada", task_number=2)
+    run("invite ada --out later")
+    run("card new-bob --name bob --address 127.0.0.1:9")
+    run("join new-bob later --data first.csv")
+    assert re.search("spent epsilon (1.[5-9]|2)", run("data new-bob --data first.csv"))
+
+
 def test_new_keys_under_an_old_name_do_not_reset_a_budget(found, start):
     found(epsilon=2.0)
     start("ada"), start("bob")

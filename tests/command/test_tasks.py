@@ -125,6 +125,20 @@ def test_a_change_needs_a_quorum_of_homes(finished):
     assert finished.read_setup().task.rounds == 6
 
 
+def test_a_run_that_starts_from_a_model_counts_what_that_model_spent():
+    write_table("table.csv")
+    task = "--data", "table.csv", "--workers", 1, "--miners", 1, "--layers", 1, "--rounds", 5
+    bqfl_here("init", "private", *task, "--epsilon", 3)
+    with pytest.raises(ERRORS, match=r"run of private.*spent epsilon 3\.00"):
+        bqfl_here("init", "run", *task, "--epsilon", 3, "--start-from", "private")
+    bqfl_here("init", "run", *task, "--epsilon", 4, "--start-from", "private")
+    with pytest.raises(ERRORS, match=r"spent epsilon 4\.00"):
+        bqfl_here("init", "run", "--next-task", "--start-from", "run")
+    bqfl_here("init", "plain", *task)
+    with pytest.raises(ERRORS, match=r"run of plain.*no privacy budget"):
+        bqfl_here("init", "run", "--next-task", "--epsilon", 9, "--start-from", "plain")
+
+
 def test_a_privacy_budget_is_neither_stretched_nor_dropped_unasked(tmp_path):
     write_table("table.csv")
     task = "--data", "table.csv", "--workers", 1, "--miners", 1, "--layers", 1, "--rounds", 5

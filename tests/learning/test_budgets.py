@@ -160,6 +160,30 @@ def test_no_task_claims_or_voids_a_guarantee_in_silence(tmp_path):
         story.deal(50, FIRST)
 
 
+def test_a_guarantee_outlasts_a_task_on_other_samples(tmp_path):
+    story = Story(tmp_path, 2, FIRST)
+    story.train()
+    story.start(story.deal(None, SECOND), SECOND)
+    story.train()
+    story.deal(None, SECOND)
+    with pytest.raises(UserError, match="task 1 kept these samples"):
+        story.deal(None, POOL.take(slice(900)))
+    story.start(story.deal(None, FIRST, is_waived=True), FIRST)
+    story.train()
+    story.deal(None, POOL.take(slice(900)))
+
+
+def test_what_samples_spent_in_other_hands_is_not_forgotten_a_task_later(tmp_path):
+    """The third task is one that parties propose, so its plan says nothing of what was spent."""
+    story = Story(tmp_path, 2, FIRST, SECOND)
+    story.train()
+    story.start(story.deal(3, SECOND, FIRST), SECOND, FIRST)
+    spent = use(story.get_budget(), SECOND).get_epsilon(41)
+    story.train()
+    story.start(make_plan(4), SECOND, FIRST)
+    assert story.get_budget().get_accountant(SECOND).get_epsilon(0) == pytest.approx(spent)
+
+
 def test_more_rounds_stay_within_the_budget(tmp_path):
     story = Story(tmp_path, 2, FIRST)
     story.train(blocks=42)

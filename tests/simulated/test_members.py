@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from bqfl.ledger.records import Approval, Vote
+from bqfl.ledger.records import Approval, Header, Vote
+from bqfl.ledger.signing import read
 from bqfl.node.core.events import OperatorRequests, Received
 from bqfl.node.core.wire import Gossip
 from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
@@ -53,6 +54,11 @@ def test_a_stolen_key_is_replaced_under_the_same_name():
     world.start("worker-6")
     advance(world, 20)
     assert "worker-6" in get_last_workers(world)
+    # The old keys may have spent a privacy budget in every block up to the change.
+    core = world.processes["worker-6"].core
+    change = read(core.context.member_history.changes[0].header, Header)
+    assert core.worker.releases == change.height
+    assert world.processes["worker-5"].core.worker.releases == 0
 
 
 def test_members_can_change_after_the_last_round():
