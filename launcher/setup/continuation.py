@@ -33,6 +33,7 @@ from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home, find_homes
 
 _FOR_ONE_TASK = ("attack", "start_from")  # never kept for the next
+_FOR_ONE_KIND_OF_DATA = ("label", "qubits", "classes", "split")  # their defaults follow the data
 
 
 class Request(NamedTuple):
@@ -163,7 +164,7 @@ def _get_next(
         Path(given.get("data", last.task.data)).suffix.lower()
         != Path(last.task.data).suffix.lower()
     ):
-        dropped.add("label")  # which only a table takes
+        dropped.update(_FOR_ONE_KIND_OF_DATA)
     kept = {key: value for key, value in choices.items() if key not in dropped}
     task = resolve(members | {**given}, kept)
     in_use = {key: value for key, value in kept.items() if getattr(task, key) == value}

@@ -171,6 +171,11 @@ def test_the_next_task_keeps_what_was_named_and_has_an_effect(last, given, expec
     assert {key: getattr(task, key) for key in expected} == expected
 
 
+def test_images_after_a_table_do_not_keep_the_tables_qubits(finished):
+    assert finished.read_setup().task.qubits == 3
+    assert decide(finished, {"data": "mnist-sample"}, next_task=True).task.qubits is None
+
+
 def test_each_height_gives_its_own_model_and_task(unfinished):
     for height in range(1, 8):
         with open_chain("run", height=height) as chain:
