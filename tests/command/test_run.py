@@ -54,8 +54,9 @@ def test_the_default_task_from_start_to_finish(tmp_path):
     summary = get_summary(folder)
     assert result.returncode == 0 and "\x1b" not in result.stdout
     assert (summary["test_size"], summary["rounds"]) == (2000, 300)
-    assert summary["accuracy"] >= 0.95
-    assert list(summary["recall"]) == list("01234567") and summary["balanced_accuracy"] >= 0.95
+    # Seeds give 95.1% to 95.7%, and another kind of CPU draws the noise anew, as a seed does.
+    assert summary["accuracy"] >= 0.945
+    assert list(summary["recall"]) == list("01234567") and summary["balanced_accuracy"] >= 0.945
     assert summary["warnings"] == summary["unconfirmed"] == [] and "warning" not in result.stderr
     assert 0 < summary["first_block_seconds"] < summary["seconds"]
     assert "all 9 chains are valid and agree" in bqfl("verify", folder).stdout

@@ -136,7 +136,7 @@ def test_storms_catch_a_broken_rule(monkeypatch, sabotage, symptom):
     sabotage(monkeypatch)
     monkeypatch.setattr(storm, "_CALM_S_MAX", 120)
     with pytest.raises(InvariantViolation, match=symptom):
-        for seed in range(200):
+        for seed in (136, *range(200)):  # the first to need the lock, so the search ends sooner
             print("seed", seed)
             run_storm(seed)
 
