@@ -33,6 +33,8 @@ class Backed(NamedTuple):
 
 
 class Consensus:
+    """One member's view of one height: the votes seen so far, and the vote that is due."""
+
     def __init__(self, me: Name | None, quorum: int, faulty_max: int) -> None:
         """`me` is None for a node that follows without voting."""
         self.round = 0

@@ -23,6 +23,8 @@ from bqfl.node.core.wire import GetBlocks
 
 
 class Backfill:
+    """A second chain that walks forward through the gap, a batch at a time."""
+
     def __init__(self, context: Context, peers: Peers, blobs: Blobs, saved: State | None) -> None:
         self._context = context
         self._peers = peers

@@ -20,6 +20,8 @@ _OFFERS_MAX = 16  # on a slow link, a snapshot may arrive after we have asked se
 
 
 class CatchUp:
+    """Asks peers that are ahead for what follows our head, and checks what they send."""
+
     def __init__(self, context: Context, peers: Peers, blobs: Blobs) -> None:
         self._context = context
         self._peers = peers

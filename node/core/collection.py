@@ -23,6 +23,8 @@ class PreviousHeight(NamedTuple):
 
 
 class Collection:
+    """One height's updates and verdicts. It closes when all are in, or have had their time."""
+
     def __init__(self, context: Context, peers: Peers, scoring_s: float) -> None:
         self.updates: dict[Name, Authentic[Update]] = {}
         self.verdicts: dict[Name, Authentic[Verdict]] = {}

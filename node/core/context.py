@@ -17,6 +17,8 @@ from bqfl.node.core.wire import Gossip, Message
 
 
 class Context:
+    """The one mutable thing that the core's parts share, so that they need not know the `Core`."""
+
     def __init__(
         self,
         genesis: Genesis,

@@ -13,6 +13,8 @@ _HEIGHTS_KEPT = 3
 
 
 class EquivocationDetector:
+    """Turns two different records for one step into evidence for the transaction pool."""
+
     def __init__(self, context: Context, pool: TransactionPool) -> None:
         self._context = context
         self._pool = pool

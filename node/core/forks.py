@@ -29,6 +29,8 @@ class _Search:
 
 
 class ForkFinder:
+    """Compares each peer's head with our block at that height, and bisects if they differ."""
+
     def __init__(self, context: Context, peers: Peers) -> None:
         self._context = context
         self._forks = peers.forks

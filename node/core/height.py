@@ -29,6 +29,8 @@ _OUT_OF_TURN = "a proposal out of turn"
 
 
 class HeightState:
+    """Admits each record of the next block, and hands it to the collection or the agreement."""
+
     def __init__(
         self,
         context: Context,

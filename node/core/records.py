@@ -19,6 +19,8 @@ class _Held(NamedTuple):
 
 
 class RecordPool:
+    """One height's admitted records, by digest, with the time that each arrived."""
+
     def __init__(self, context: Context, detector: EquivocationDetector) -> None:
         self._context = context
         self._detector = detector

@@ -16,6 +16,8 @@ _REPLY_BYTES_MIN = 100_000  # charged for any request, since even an empty answe
 
 
 class Responder:
+    """Serves records, blocks, seals, snapshots and blobs. It never speaks first."""
+
     def __init__(self, context: Context, peers: Peers) -> None:
         self._context = context
         self._peers = peers

@@ -21,6 +21,8 @@ from bqfl.node.core.wire import Status, Waiting
 
 
 class StatusSender:
+    """Builds this node's `Status`, and signs the operator's requests that ride on it."""
+
     def __init__(
         self,
         context: Context,

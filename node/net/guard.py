@@ -43,6 +43,8 @@ class _Connection:
 
 
 class Guard:
+    """Watches every TCP connection from a thread of its own, and cuts those out of bounds."""
+
     def __init__(self, message_bytes_max: int, dropped: Counter[str]) -> None:
         self.set_limit(message_bytes_max)
         self._dropped = dropped

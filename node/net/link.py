@@ -28,6 +28,8 @@ _UNACKNOWLEDGED_MS_MAX = 8000  # finds a dead connection, since we send on every
 
 
 class Link:
+    """The outgoing connection to one peer, with its queue. It dials again whenever it drops."""
+
     def __init__(
         self,
         context: zmq.Context[Any],

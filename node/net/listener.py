@@ -28,6 +28,8 @@ _ENVELOPE_BYTES = 128  # room for what CURVE adds to a frame, or our prefix to a
 
 
 class Listener:
+    """The one socket on which all peers' messages arrive."""
+
     def __init__(
         self,
         context: zmq.Context[Any],

@@ -32,6 +32,8 @@ def get_prefix(genesis_hash: Hash, version: int = PROTOCOL_VERSION) -> bytes:
 
 
 class Transport:
+    """The listener and a link to each peer, as events for the core."""
+
     def __init__(
         self, identity: Identity, bind: Address, genesis_hash: Hash, message_bytes_max: int
     ) -> None:

@@ -20,6 +20,8 @@ class InvariantViolation(Exception):
 
 
 class Checker:
+    """Replays the one true chain, and holds every write and signature against it."""
+
     def __init__(self, genesis: Genesis) -> None:
         self.chains = [Chain.start(genesis)]  # after each block
         self.liars: set[Name] = set()

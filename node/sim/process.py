@@ -100,6 +100,8 @@ class MachineImage(NamedTuple):
 
 @dataclass
 class Process:
+    """A member's key, disk and learner, and its core while it is up."""
+
     signer: Signer
     learner: Learner
     disk: Disk

@@ -73,6 +73,8 @@ def _get_gradient(parameters: bytes) -> NDArray[Any]:
 
 
 class ToyLearner(NamedTuple):
+    """Sends a noisy gradient towards the target, and passes any update that points downhill."""
+
     name: Name
     releases_max: float = math.inf
 

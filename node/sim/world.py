@@ -62,6 +62,8 @@ def _get_record_kind(signed: Signed) -> str:
 
 
 class World:
+    """A simulated federation: its processes, the network between them, and a queue of events."""
+
     def __init__(self, genesis: Genesis, seed: int = 0) -> None:
         self.genesis = genesis
         self.random = random.Random(seed)
