@@ -65,10 +65,12 @@ def get_pss(*processes: psutil.Process) -> int:
     return sum(member.memory_full_info().pss for member in family)
 
 
-def watch_memory(leader: psutil.Popen, *others: psutil.Process) -> int:
-    """The peak PSS until the leader ends."""
+def watch_memory(leader: psutil.Popen, *others: psutil.Popen) -> int:
+    """The peak PSS until the leader ends, or until another fails."""
     peak = 0
     while leader.poll() is None:
+        if any(other.poll() for other in others):
+            leader.kill()  # or it would wait for that one for ever
         with contextlib.suppress(psutil.Error, psutil.TimeoutExpired):
             peak = max(peak, get_pss(leader, *others))
             leader.wait(_SAMPLE_EVERY_S)

@@ -23,7 +23,8 @@ from tests.support.histories import grow, make_block, measure_home, open_store
 
 BLOCKS, KEPT, SIZE = 5000, 100, 1152
 CNN_KEPT, CNN_SIZE = 8, 1_663_372
-CNN_BLOCKS = int(os.environ.get("CNN_BLOCKS", 200))  # each writes about 200 MB
+CNN_BLOCKS = int(os.environ.get("CNN_BLOCKS", 500))  # with seven workers, each writes about 200 MB
+CNN_WORKERS = int(os.environ.get("CNN_WORKERS", 7))
 PEERS = "worker-0", "worker-1", "worker-2"
 
 
@@ -38,7 +39,8 @@ def measure(folder: Path) -> Iterator[str]:
                 f"{KEPT}, and {measure_home(whole) / 1e6:.1f} MB keeping all"
             )
         yield from _time_catching_up(cluster)
-    yield from _measure_cnn(make_toy_cluster(folder / "cnn", size=CNN_SIZE).homes["miner-0"])
+    cnn = make_toy_cluster(folder / "cnn", workers=CNN_WORKERS, size=CNN_SIZE)
+    yield from _measure_cnn(cnn.homes["miner-0"])
 
 
 def _time_catching_up(cluster: Cluster, name: str = "miner-1") -> Iterator[str]:
