@@ -6,9 +6,7 @@ from bqfl.ledger.records import Transfer
 from bqfl.node.attacks.liars import Censor, Equivocator
 from bqfl.node.core.events import OperatorRequests
 from bqfl.node.core.waiting import BUDGETS_SPENT
-from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
-from bqfl.node.sim.world import World
-from tests.support.stories import advance, get_headers, running
+from tests.support.stories import advance, budgeted, get_headers, running
 
 
 def turn(world, name, kind):
@@ -51,11 +49,7 @@ def test_a_transfer_happens_once_even_after_the_last_round_and_a_restart():
 
 
 def test_training_stops_when_the_budget_is_spent_and_a_restart_does_not_refill_it():
-    genesis = make_genesis(workers=3, miners=1)
-    world = World(genesis)
-    for member in genesis.members:
-        world.add(member.name, get_identity(member.name), ToyLearner(member.name, releases_max=6))
-    world.start()
+    world = budgeted(6, workers=3, miners=1)
     advance(world, 3)
     world.kill()
     world.start()

@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from bqfl.ledger.records import Approval, Header, Vote
 from bqfl.ledger.signing import read
-from bqfl.node.core.events import OperatorRequests, Received
+from bqfl.node.core.events import Received
 from bqfl.node.core.wire import Gossip
 from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
 from tests.support.stories import (
     advance,
+    approve,
     drop,
     get_headers,
     get_stored_votes,
@@ -19,11 +20,6 @@ from tests.support.stories import (
 NEWCOMER = get_member("worker-7", "worker")
 
 
-def approve(world, change, count):
-    for name in list(world.processes)[:count]:
-        world.order(name, OperatorRequests(approval=change))
-
-
 def get_last_workers(world):
     return {outcome.worker for outcome in get_headers(world)[-1].outcomes}
 
@@ -32,10 +28,10 @@ def test_a_newcomer_needs_a_quorum_then_syncs_from_genesis_and_trains():
     world = running()
     world.add("worker-7", get_identity("worker-7"), ToyLearner("worker-7"))
     world.start("worker-7")
-    approve(world, Approval(0, NEWCOMER), 5)
+    approve(world, Approval(0, NEWCOMER), list(world.processes)[:5])
     world.run_for(3)
     assert (world.chain.state.epoch, world.processes["worker-7"].height) == (0, 0)
-    approve(world, Approval(0, NEWCOMER), 6)
+    approve(world, Approval(0, NEWCOMER), list(world.processes)[:6])
     advance(world, 20)
     assert "worker-7" in get_last_workers(world)
     assert (world.chain.state.epoch, world.chain.quorum) == (1, 7)
@@ -47,7 +43,7 @@ def test_a_stolen_key_is_replaced_under_the_same_name():
         world.chain.members["worker-6"], signing_key=keys.signing_key, link_key=keys.link_key
     )
     world.kill("worker-6")
-    approve(world, Approval(0, successor, "worker-6"), 6)
+    approve(world, Approval(0, successor, "worker-6"), list(world.processes)[:6])
     assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
     world.checker.on_wipe("worker-6")
     world.add("worker-6", keys, ToyLearner("worker-6"))
@@ -63,7 +59,7 @@ def test_a_stolen_key_is_replaced_under_the_same_name():
 
 def test_members_can_change_after_the_last_round():
     world = running(rounds=3)
-    approve(world, Approval(0, None, "worker-6"), 6)
+    approve(world, Approval(0, None, "worker-6"), list(world.processes)[:6])
     world.run_for(30)
     assert (world.chain.state.height, len(world.chain.members)) == (4, 8)
 
@@ -104,7 +100,7 @@ def test_a_thiefs_vote_from_the_far_future_does_not_hide_its_successors_restore(
     successor = replace(
         world.chain.members[name], signing_key=keys.signing_key, link_key=keys.link_key
     )
-    approve(world, Approval(0, successor, name), 5)
+    approve(world, Approval(0, successor, name), list(world.processes)[:5])
     assert world.run_until(lambda: world.chain.state.epoch == 1, 10)
     world.checker.on_wipe(name)
     world.add(name, keys, ToyLearner(name))

@@ -8,7 +8,6 @@ from bqfl.node.core import limits, peers, responder
 from bqfl.node.core.events import OperatorRequests, Received
 from bqfl.node.core.limits import BATCH_BYTES
 from bqfl.node.core.wire import Blocks, FetchBlob
-from bqfl.node.sim.checker import Checker
 from bqfl.node.sim.collusion import Conspiracy, FalseSnapshots, Tactic
 from bqfl.node.sim.toy import ToyLearner, get_identity, get_member
 from tests.support.stories import (
@@ -18,6 +17,7 @@ from tests.support.stories import (
     drop,
     finish,
     get_warnings,
+    restore_all,
     running,
 )
 
@@ -195,11 +195,8 @@ def test_a_snapshot_that_leaves_the_other_side_of_a_fork_says_so():
     others = [name for name in world.processes if name != stray]
     backups = {name: world.processes[name].take_image() for name in others}
     advance(world, 2)
-    world.kill()
-    world.checker = Checker(world.genesis)  # this one would rightly object
-    world.checker.on_write = world.checker.on_send = lambda *_: None
+    restore_all(world, backups)
     for name in others:
-        world.restore(name, backups[name])
         world.processes[name].disk.keep_blocks = None if name == "miner-0" else 1
     world.start(*others)
     assert world.run_until(lambda: world.processes["miner-0"].height > 20, 90)

@@ -6,10 +6,15 @@ from bqfl.ledger.records import Approval
 from bqfl.node.core.events import OperatorRequests
 from bqfl.node.core.waiting import TOO_MANY_MUTED
 from bqfl.node.core.wire import Gossip
-from bqfl.node.sim.checker import Checker
-from bqfl.node.sim.toy import ToyLearner, get_identity, make_genesis
-from bqfl.node.sim.world import World
-from tests.support.stories import advance, drop, get_stored_votes, get_warnings, running
+from tests.support.stories import (
+    advance,
+    budgeted,
+    drop,
+    get_stored_votes,
+    get_warnings,
+    restore_all,
+    running,
+)
 
 WORKERS = [f"worker-{index}" for index in range(7)]
 
@@ -93,11 +98,7 @@ def test_crashes_and_lost_links_mute_nobody():
 
 
 def test_a_backup_does_not_refill_a_privacy_budget():
-    genesis = make_genesis(workers=3, miners=2)
-    world = World(genesis)
-    for member in genesis.members:
-        world.add(member.name, get_identity(member.name), ToyLearner(member.name, releases_max=100))
-    world.start()
+    world = budgeted(100, workers=3, miners=2)
     advance(world, 2)
     backup = world.processes["worker-0"].take_image()
     advance(world, 10)
@@ -151,11 +152,7 @@ def test_both_sides_of_a_fork_name_its_height(changes_members, blocks_after):
     backups = {name: world.processes[name].take_image() for name in restored}
     agreed = world.chain.state.height
     advance(world, 6)
-    world.kill()
-    world.checker = Checker(world.genesis)  # this one would rightly object
-    world.checker.on_commit = world.checker.on_send = lambda *_: None
-    for name in restored:
-        world.restore(name, backups[name])
+    restore_all(world, backups)
     world.start(*restored)
     assert world.run_until(lambda: world.processes[restored[0]].height >= agreed + blocks_after, 90)
     world.start(witness)

@@ -5,7 +5,8 @@ from bqfl.ledger.records import Approval, Header, Vote
 from bqfl.ledger.signing import read
 from bqfl.node.core.events import OperatorRequests
 from bqfl.node.core.records import Gossiped
-from bqfl.node.sim.toy import make_genesis, make_plan
+from bqfl.node.sim.checker import Checker
+from bqfl.node.sim.toy import ToyLearner, make_genesis, make_plan
 from bqfl.node.sim.world import World, get_kind
 
 
@@ -15,6 +16,24 @@ def running(seed=0, **shape):
     world.start()
     advance(world, 3)
     return world
+
+
+def budgeted(releases_max, **shape):
+    """Just started, with a privacy budget that pays for so many updates from each worker."""
+    world = World.of_toys(make_genesis(**shape))
+    for name, process in world.processes.items():
+        process.learner = ToyLearner(name, releases_max)
+    world.start()
+    return world
+
+
+def restore_all(world, backups):
+    """Stops every node and restores those homes, which the checker would rightly object to."""
+    world.kill()
+    world.checker = Checker(world.genesis)
+    world.checker.on_write = world.checker.on_send = lambda *_: None
+    for name, backup in backups.items():
+        world.restore(name, backup)
 
 
 def advance(world, blocks, limit_s=600):
