@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install run test lint peers benchmark
@@ -8,7 +8,7 @@ install: .venv/installed
 # The editable install is an import hook, which type checkers cannot follow, and which loses to any
 # folder named bqfl beside a script. So a folder that holds only a link to bqfl goes on the path too.
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "BQFL needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "BQFL needs Python 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[test,lint]'
 	mkdir -p .venv/source && ln -sfn ../../bqfl .venv/source/bqfl

@@ -51,7 +51,7 @@ def run(
     return summary
 
 
-def open_chain(path: str | Path, task: int | None = None, height: int | None = None) -> "OpenChain":
+def open_chain(path: str | Path, task: int | None = None, height: int | None = None) -> OpenChain:
     """`path` is a home, or a folder of homes, of which the longest chain is taken.
 
     The model is the latest, or the last of a `task`, or the one after the block at `height`.
@@ -89,7 +89,7 @@ class OpenChain:
             raise UserError(f"there is no block {height} yet; give a height from 0 to {head}")
         return describe_block(self.stored, height) if height else describe_genesis(self.stored)
 
-    def predict(self, samples: "ArrayLike | str | Path | Raw") -> Prediction:
+    def predict(self, samples: ArrayLike | str | Path | Raw) -> Prediction:
         """Takes a path, images as [sample, height, width], or rows as [sample, feature]."""
         chances = self.stored.classifier.get_chances(self.parameters, self.read(samples).inputs)
         return Prediction([self.classes[index] for index in chances.argmax(axis=1)], chances)
@@ -117,7 +117,7 @@ class OpenChain:
             warnings.warn(warning, stacklevel=2)
         return alone.score(samples)
 
-    def read(self, samples: "ArrayLike | str | Path | Raw") -> "Raw":
+    def read(self, samples: ArrayLike | str | Path | Raw) -> Raw:
         from bqfl.qnn.data.files import read_array, read_file
         from bqfl.qnn.data.raw import Raw, conform
         from bqfl.qnn.prediction import match_background

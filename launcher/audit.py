@@ -44,7 +44,7 @@ class _Subject:
     finding: Finding
     verifier: Verifier
     lost_blocks: int
-    rivals: set["_Subject"] = field(default_factory=set)  # known to be on another side of a fork
+    rivals: set[_Subject] = field(default_factory=set)  # known to be on another side of a fork
 
 
 def audit(homes: Sequence[Home]) -> list[Finding]:

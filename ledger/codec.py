@@ -35,7 +35,7 @@ class BlobId(Data, frozen=True):
     size: Count
 
     @classmethod
-    def of(cls, content: bytes) -> "BlobId":
+    def of(cls, content: bytes) -> BlobId:
         return cls(sha256(content), len(content))
 
 

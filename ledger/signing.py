@@ -1,7 +1,6 @@
 """Signs records, and turns signed bytes back into records that can be trusted."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from bqfl.ledger.codec import Hash, Name, decode, encode
 from bqfl.ledger.errors import SignatureError
@@ -9,12 +8,9 @@ from bqfl.ledger.keys import Identity, is_signature_valid
 from bqfl.ledger.records import Record, Signed
 from bqfl.ledger.state import Chain
 
-R = TypeVar("R", bound=Record, covariant=True)
-Kind = TypeVar("Kind", bound=Record)
-
 
 @dataclass(frozen=True, slots=True)
-class Authentic(Generic[R]):
+class Authentic[R: Record]:
     """A record whose signature has been checked."""
 
     record: R
@@ -32,7 +28,7 @@ class Signer:
     identity: Identity
     genesis_hash: Hash
 
-    def sign(self, record: Kind) -> Authentic[Kind]:
+    def sign[Kind: Record](self, record: Kind) -> Authentic[Kind]:
         body = encode(record)
         digest = Signed(self.name, body, b"").digest()
         signature = self.identity.sign(_covered(self.genesis_hash, digest))
@@ -43,13 +39,13 @@ class Signer:
         return is_signature_valid(self.identity.signing_key, message, signed.signature)
 
 
-def read(signed: Signed, kind: type[Kind]) -> Kind:
+def read[Kind: Record](signed: Signed, kind: type[Kind]) -> Kind:
     """Decodes without checking the signature: for blocks that were checked before."""
     record: Kind = decode(signed.body, kind)
     return record
 
 
-def authenticate(chain: Chain, signed: Signed, kind: type[Kind]) -> Authentic[Kind]:
+def authenticate[Kind: Record](chain: Chain, signed: Signed, kind: type[Kind]) -> Authentic[Kind]:
     return Authentic(read(signed, kind), signed, check_signature(chain, signed, kind.__name__))
 
 

@@ -107,7 +107,7 @@ class Chain:
         plan = read_plan(state.plan_id, get_blob) if state.plan_id else genesis.plan
         return cls(genesis, state, plan)
 
-    def with_state(self, state: State) -> "Chain":
+    def with_state(self, state: State) -> Chain:
         """For another state of the same task."""
         return Chain(self.genesis, state, self.plan)
 

@@ -73,7 +73,7 @@ class Classifier:
         self,
         encoded_shard: Samples,
         first_parameters: Floats,
-        accountant: "Accountant | None" = None,
+        accountant: Accountant | None = None,
     ) -> Strategy:
         """The others are imported on demand, since their libraries take seconds to load."""
         arguments = self.spec, self.model, encoded_shard, self.reference

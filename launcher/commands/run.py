@@ -109,7 +109,7 @@ def run(
     return print_audit(homes, lists_sound_homes=False) if chaos else 0
 
 
-def _print_summary(summary: "Summary") -> None:
+def _print_summary(summary: Summary) -> None:
     for recovery in summary.chaos:
         click.echo(_describe(recovery))
     click.echo(
@@ -120,7 +120,7 @@ def _print_summary(summary: "Summary") -> None:
         click.echo(f"warning: {warning}", err=True)
 
 
-def _describe(recovery: "Recovery") -> str:
+def _describe(recovery: Recovery) -> str:
     pause, caught_up = recovery.longest_pause_seconds, recovery.caught_up_seconds
     results = ["no blocks were left" if pause is None else f"longest pause {pause:.2f} s"]
     if caught_up is not None:

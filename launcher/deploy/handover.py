@@ -76,7 +76,7 @@ def read_versioned(path: Path, formats: dict[int, type]) -> Any:
     content, latest = read_whole(path), max(formats)
     try:
         format = msgspec.msgpack.decode(content, type=_Versioned).format
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         format = latest
     if format > latest:
         raise UserError(

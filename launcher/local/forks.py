@@ -13,11 +13,9 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from subprocess import TimeoutExpired
-from typing import IO, NoReturn, TypeVar
+from typing import IO, NoReturn
 
 from bqfl.launcher.errors import ERRORS, UserError
-
-Result = TypeVar("Result")
 
 IS_SAFE = sys.platform == "linux"  # the libraries of macOS may crash in a fork
 
@@ -61,7 +59,7 @@ class Fork:
             os.kill(self.pid, number)
 
 
-def call_in_fork(function: Callable[[], Result]) -> Result:
+def call_in_fork[Result](function: Callable[[], Result]) -> Result:
     """Whatever `function` loads, keys and shards included, stays out of later forks."""
     reader, writer = os.pipe()
 

@@ -105,7 +105,7 @@ def _import_for_nodes(task: TaskSettings) -> None:
     gc.freeze()  # or the collector would write to every shared page
 
 
-def load_classifier(folder: RunFolder, chain: Chain) -> tuple["Classifier", Samples]:
+def load_classifier(folder: RunFolder, chain: Chain) -> tuple[Classifier, Samples]:
     """And the reference set, of a task that the stores need not know of yet."""
     from bqfl.qnn.classifier import Classifier
 

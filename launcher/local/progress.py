@@ -41,7 +41,7 @@ class RunFollower:
         self,
         homes: Mapping[str, Home],
         start: Chain,
-        classifier: "Classifier",
+        classifier: Classifier,
         test: Samples,
         launched_at: float,
     ) -> None:

@@ -51,7 +51,7 @@ def _make_numbered() -> Path | None:
     path = _RUNS / str(max(taken, default=0) + 1)
     try:
         path.mkdir()
-    except (FileExistsError, FileNotFoundError):
+    except FileExistsError, FileNotFoundError:
         return None
     return path
 

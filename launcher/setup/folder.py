@@ -44,7 +44,7 @@ class RunFolder:
     path: Path
     ended_task: int | None = None  # the one whose files are meant, if not the latest
 
-    def for_task(self, number: int) -> "RunFolder":
+    def for_task(self, number: int) -> RunFolder:
         if self._locate(f"tasks/{number}").exists():
             return RunFolder(self.path, number)
         record = read_record(self._locate("setup.msgpack"), self.read_genesis())

@@ -72,7 +72,7 @@ class StartModel:
             raise UserError(f"the model of {self.path} does not fit this task: {problem}")
         return fitted
 
-    def get_parameters(self, classifier: "Classifier") -> Floats:
+    def get_parameters(self, classifier: Classifier) -> Floats:
         if self.parameters.shape != classifier.network.initialise(0).shape:
             raise UserError(f"{self.path} has too many or too few parameters; {_EXPORT_AGAIN}")
         if ensemble := classifier.ensemble:

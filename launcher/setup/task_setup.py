@@ -43,7 +43,7 @@ class TaskSetup:
         return self._start.fit(spec, self.reference) if self._start else spec
 
     @functools.cached_property
-    def classifier(self) -> "Classifier":
+    def classifier(self) -> Classifier:
         from bqfl.qnn.classifier import Classifier
 
         return Classifier(self.spec, self.reference, self.code)

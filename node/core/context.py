@@ -7,8 +7,8 @@ from bqfl.ledger.codec import Name
 from bqfl.ledger.genesis import Genesis
 from bqfl.ledger.members import Member
 from bqfl.ledger.proofs import MemberHistory
-from bqfl.ledger.records import Seal
-from bqfl.ledger.signing import Authentic, Kind, Signer
+from bqfl.ledger.records import Record, Seal
+from bqfl.ledger.signing import Authentic, Signer
 from bqfl.ledger.state import Chain
 from bqfl.node.core.events import Archive, Effects, Saved
 from bqfl.node.core.history import History
@@ -105,7 +105,7 @@ class Context:
     def send(self, peers: Iterable[Name], message: Message) -> None:
         self.effects.sends.append((tuple(peer for peer in peers if peer != self.me), message))
 
-    def publish(self, record: Kind) -> Authentic[Kind]:
+    def publish[Kind: Record](self, record: Kind) -> Authentic[Kind]:
         """For each update, verdict, proposal and vote, so none is sent without being stored."""
         authentic = self.signer.sign(record)
         self.effects.writes.journal.append(authentic.signed)

@@ -40,11 +40,11 @@ class Address(NamedTuple):
         except ValueError:
             return self.host.lower() == "localhost"
 
-    def resolve(self) -> list["Address"]:
+    def resolve(self) -> list[Address]:
         """Blocks for as long as the name server takes. IPv4 comes first."""
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
+        except OSError, UnicodeError:
             return []
         hosts = sorted((str(entry[4][0]) for entry in found), key=lambda host: ":" in host)
         return [Address(host, self.port) for host in dict.fromkeys(hosts)]

@@ -3,14 +3,11 @@
 import resource
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _DESCRIPTORS_WANTED = 8192
 
 
-def pick_surplus(hosts: Mapping[T, str], count_max: int) -> Iterator[T]:
+def pick_surplus[T](hosts: Mapping[T, str], count_max: int) -> Iterator[T]:
     """Of connections and their hosts, oldest first: the oldest of the host that has the most.
 
     Refusing newcomers instead would let whoever came first lock everyone else out.

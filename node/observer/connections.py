@@ -40,7 +40,7 @@ def make_server(app: ASGIApp) -> uvicorn.Server:
 
 
 class BoundedConnection(H11Protocol):
-    crowd: dict["BoundedConnection", str]  # with their hosts; the one served longest ago is first
+    crowd: dict[BoundedConnection, str]  # with their hosts; the one served longest ago is first
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:

@@ -6,15 +6,11 @@ it. Here a body is parsed on a thread, in its turn, into numbers, and only up to
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 import msgspec
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
-
-Asked = TypeVar("Asked")
-Answer = TypeVar("Answer")
 
 BODY_BYTES_MAX = 16 << 20
 SMALL_BODY_BYTES = 64 << 10  # one image or row; never refused for, or queued behind, large ones
@@ -30,7 +26,7 @@ class Intake:
         self._held_bytes = 0
         self._small_turn, self._large_turn = asyncio.Lock(), asyncio.Lock()
 
-    async def serve(
+    async def serve[Asked, Answer](
         self, request: Request, kind: type[Asked], answer: Callable[[Asked], Answer]
     ) -> Answer:
         # A page on another site can send other types, but must ask before it sends this one.
@@ -57,7 +53,7 @@ class Intake:
             body.clear()  # a traceback may keep this frame alive
 
 
-def _parse(body: bytearray, kind: type[Asked]) -> Asked:
+def _parse[Asked](body: bytearray, kind: type[Asked]) -> Asked:
     if body.count(b"[") + body.count(b"{") > _LISTS_MAX:
         raise HTTPException(422, f"the body has over {_LISTS_MAX:,} lists; send fewer at a time")
     try:

@@ -30,7 +30,7 @@ class Assembly:
     def make_learner(
         self,
         plan: Plan,
-        classifier: "Classifier",
+        classifier: Classifier,
         shard: Samples | None,
         reference: Samples,
         use: ShardUse | None = None,

@@ -53,7 +53,7 @@ class _Use(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 class ShardUse(NamedTuple):
     """A shard that a task is about to train on."""
 
-    accountant: "Accountant | None"  # None if the task has no budget
+    accountant: Accountant | None  # None if the task has no budget
     path: Path
 
     def record(self) -> None:
@@ -72,7 +72,7 @@ class Budget:
         self,
         spec: Spec,
         files: TaskFiles | None = None,
-        earlier: Sequence["Budget"] = (),
+        earlier: Sequence[Budget] = (),
         number: int = 0,
         blocks: float = math.inf,
     ) -> None:
@@ -80,7 +80,7 @@ class Budget:
         self.spec, self.number = spec, number
         self._files, self._earlier, self._blocks = files, earlier, blocks
 
-    def get_accountant(self, shard: Samples) -> "Accountant | None":
+    def get_accountant(self, shard: Samples) -> Accountant | None:
         """None for a task with no budget. Raises if the shard cannot keep to the task's."""
         if not (privacy := self.spec.privacy):
             return None
@@ -214,7 +214,7 @@ def _get_use_path(files: TaskFiles, shard: Samples) -> Path:
     return files.used_path / f"{shard.digest().hex()[:16]}.toml"
 
 
-def _get_noises(uses: Sequence[_Use]) -> list["Noise"]:
+def _get_noises(uses: Sequence[_Use]) -> list[Noise]:
     from bqfl.qnn.methods.accounting import Noise
 
     return [Noise(*use.noise) for use in uses if use.noise]

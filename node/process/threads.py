@@ -6,12 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Generic, TypeVar
-
-Result = TypeVar("Result")
 
 
-class JobThreads(Generic[Result]):
+class JobThreads[Result]:
     """Named threads, each with a queue of work. `wakeup` is readable when there are results."""
 
     def __init__(self) -> None:

@@ -77,7 +77,7 @@ class World:
         self._sequence = itertools.count()
 
     @classmethod
-    def of_toys(cls, genesis: Genesis, seed: int = 0) -> "World":
+    def of_toys(cls, genesis: Genesis, seed: int = 0) -> World:
         world = cls(genesis, seed)
         for member in genesis.members:
             world.add(member.name, get_identity(member.name), ToyLearner(member.name))

@@ -77,7 +77,7 @@ class StoredChain:
         return self.files.read_reference(self.plan.task)
 
     @functools.cached_property
-    def classifier(self) -> "Classifier":
+    def classifier(self) -> Classifier:
         from bqfl.qnn.classifier import Classifier
 
         return Classifier(self.spec, self.reference, self.files.read_circuit(self.spec))

@@ -99,7 +99,7 @@ def read_report(home: Home) -> Report:
 def read_last_report(home: Home) -> Report | None:
     try:
         return msgspec.json.decode(home.report_path.read_bytes(), type=Report)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return None
 
 

@@ -4,16 +4,13 @@ import fcntl
 import os
 import sys
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from bqfl.node.errors import NodeError
 
-T = TypeVar("T")
 
-
-def read_toml(path: Path, expected: type[T]) -> T:
+def read_toml[T](path: Path, expected: type[T]) -> T:
     try:
         return msgspec.toml.decode(path.read_text("utf-8-sig"), type=expected)
     except OSError as error:

@@ -82,7 +82,7 @@ def _get_partial_traces(width: int) -> np.ndarray:
     """Maps a step's real matrix to a complex 2 x 2 for each qubit, with the others traced out."""
     parts = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]]])
     columns = [
-        functools.reduce(np.kron, [part, np.eye(2**qubit), entry, np.eye(2 ** (width - qubit - 1))])
+        np.kron(np.kron(part, np.eye(2**qubit)), np.kron(entry, np.eye(2 ** (width - qubit - 1))))
         for qubit in range(width)
         for entry in np.eye(4).reshape(4, 2, 2)
         for part in parts

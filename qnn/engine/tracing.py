@@ -124,7 +124,7 @@ def _blaming_in_jax(function: CircuitFunction) -> AbstractContextManager[None]:
     return blaming(get_definition(function), "JAX cannot follow the circuit", cure)
 
 
-def _probe(function: CircuitFunction, qubits: int, layers: int, stretch: float = 1) -> "Probe":
+def _probe(function: CircuitFunction, qubits: int, layers: int, stretch: float = 1) -> Probe:
     from bqfl.qnn.engine.probing import run
 
     angles = map(functools.partial(_get_irregular_angle, stretch=stretch), itertools.count())
@@ -143,7 +143,7 @@ def _require_repeatable(function: CircuitFunction, qubits: int, layers: int) -> 
 
 
 def _require_alike(
-    probes: Sequence["Probe"], aspect: Callable[[Fixed], object], whole: str, problem: str
+    probes: Sequence[Probe], aspect: Callable[[Fixed], object], whole: str, problem: str
 ) -> None:
     for turn in itertools.zip_longest(*(probe.applied for probe in probes)):
         if len({applied and aspect(applied.gate) for applied in turn}) > 1:
@@ -152,7 +152,7 @@ def _require_alike(
         raise LearningError(f"{whole}: {problem}")
 
 
-def _require_unitary(applied: "Applied") -> None:
+def _require_unitary(applied: Applied) -> None:
     matrix = matrix_of(applied.gate)
     with np.errstate(all="ignore"):
         error = np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max()
@@ -177,7 +177,7 @@ def _require_differentiable(
         jax.eval_shape(jax.grad(add_up), np.zeros(angle_count, np.float32))
 
 
-def _read_gate(*probed: "Applied") -> list[Gate]:
+def _read_gate(*probed: Applied) -> list[Gate]:
     """Nothing, for a gate that is neither fixed nor a rotation by a * angle + b."""
     first, *others = (applied.gate for applied in probed)
     if all(other == first for other in others):

@@ -103,7 +103,7 @@ class AveragingStrategy:
             return self._optimiser.init(parameters)
         layout = np.dtype([("", leaf.dtype, leaf.shape) for leaf in leaves])
         record = np.frombuffer(memory or bytes(layout.itemsize), layout)[0]
-        return jax.tree.unflatten(structure, record)
+        return jax.tree.unflatten(structure, [record[name] for name in layout.names or ()])
 
     def _batches(self, random: np.random.Generator) -> Iterator[Samples]:
         count, size = len(self._shard.labels), self._batch_size

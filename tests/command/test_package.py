@@ -30,7 +30,14 @@ def make_checkout(path, has_links):
     for package in PACKAGES:
         unwanted = shutil.ignore_patterns("__pycache__", ".*", *FOLDERS)
         shutil.copytree(ROOT / package, path / package, ignore=unwanted)
-    for name in ("pyproject.toml", "constraints.txt", "Makefile", "README.md", "LICENSE"):
+    for name in (
+        "pyproject.toml",
+        "constraints.txt",
+        "Makefile",
+        "README.md",
+        "LICENSE",
+        ".python-version",
+    ):
         shutil.copy(ROOT / name, path)
     for folder in FOLDERS:
         (Path.symlink_to if has_links else Path.write_text)(path / "bqfl" / folder, f"../{folder}")
