@@ -7,6 +7,7 @@ import numpy as np
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.npy import Npz, explain_damage
+from bqfl.qnn.data.schema import Column
 
 _GLANCE_MAX = 2000
 _DIGEST_BLOCKS = 16  # so that no whole copy is made
@@ -58,3 +59,4 @@ class Dataset(NamedTuple):
     train: Samples
     test: Samples
     columns: tuple[str, ...] = ()
+    schema: tuple[Column, ...] = ()  # one for each value of a sample, if it is a table's
