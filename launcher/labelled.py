@@ -15,11 +15,12 @@ from bqfl.node.errors import NodeError
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, get_spec
-from bqfl.qnn.data.files import read_array, read_file, read_test_part
+from bqfl.qnn.data.files import read_array, read_file
 from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.sources import read_test_part
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Spec
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from bqfl.qnn.arrays import Array
-from bqfl.qnn.data.raw import resize
+from bqfl.qnn.data.pixels import resize
 
 _DIGIT_BOX_SHARE = 20 / 28  # MNIST fits each digit in 20 pixels of 28
 

@@ -13,11 +13,12 @@ from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.budgets import check_promises
 from bqfl.node.process.budget import Budget
 from bqfl.node.storage.task_files import write_samples
-from bqfl.qnn.data.files import read_file, read_test_part
+from bqfl.qnn.data.files import read_file
 from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.raw import Raw, conform, fold, spell, to_samples
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.sources import read_test_part
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Spec
 

@@ -6,7 +6,8 @@ from PIL import Image
 from bqfl.node.observer.schemas import Sample
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
-from bqfl.qnn.data.raw import fold, resize, to_pixels
+from bqfl.qnn.data.pixels import resize, to_pixels
+from bqfl.qnn.data.raw import fold
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import frame_drawing, match_background
 

@@ -9,7 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX, show_shape
-from bqfl.qnn.data.raw import resize
+from bqfl.qnn.data.pixels import resize
 from bqfl.qnn.errors import LearningError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".tif", ".tiff", ".webp")

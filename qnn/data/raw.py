@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from bqfl.qnn.arrays import Array
-from bqfl.qnn.data.limits import MEMORY_BYTES_MAX
+from bqfl.qnn.arrays import Array, is_image
+from bqfl.qnn.data.pixels import fit_images
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
 
 CLASSES_MAX = 1000
 _CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test
-_BLOCK_VALUES = 1 << 20  # converted at a time, so that no large temporary is made
 
 
 class Raw(NamedTuple):
@@ -88,42 +86,14 @@ def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
         if missing := [name for name in columns if fold(name) not in position]:
             raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
         inputs = inputs[:, [position[fold(name)] for name in columns]]
-    elif len(shape) == 2 and inputs.ndim == 3:
-        inputs = _resize_all(raw, shape)
-    elif len(shape) == 2 and inputs.shape[1] == shape[0] * shape[1]:
-        inputs = to_pixels(inputs.reshape(-1, *shape), raw.path)
+    elif is_image(shape):
+        inputs = fit_images(inputs, shape, raw.path)
     if inputs.shape[1:] != shape:
         found, expected = (" x ".join(map(str, s)) for s in (inputs.shape[1:], shape))
         raise LearningError(
             f"{raw.path} has {found} values a sample, and the task takes {expected}"
         )
     return raw._replace(inputs=inputs, columns=tuple(columns))
-
-
-def _resize_all(raw: Raw, shape: tuple[int, ...]) -> Array:
-    count_max = MEMORY_BYTES_MAX // (shape[0] * shape[1])
-    if len(raw.inputs) > count_max:
-        raise LearningError(
-            f"{raw.path} has {len(raw.inputs):,} images; give {count_max:,} or fewer"
-        )
-    resized = (resize(Image.fromarray(image), shape) for image in raw.inputs)
-    return np.fromiter(resized, np.dtype((np.uint8, shape)), len(raw.inputs))
-
-
-def resize(image: Image.Image, shape: tuple[int, ...]) -> Array:
-    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
-
-
-def to_pixels(values: Array, path: Path | str) -> Array:
-    if values.dtype == np.uint8:
-        return values
-    if values.min() < 0 or values.max() > 255:
-        raise LearningError(f"{path} has pixels outside 0 to 255; scale them to that, or to 0 to 1")
-    scale, pixels = 255.0 if values.max() <= 1 else 1.0, np.empty(values.shape, np.uint8)
-    step = max(1, _BLOCK_VALUES // values[0].size)
-    for start in range(0, len(values), step):
-        pixels[start : start + step] = np.round(values[start : start + step] * scale)
-    return pixels
 
 
 def _get_labels(raw: Raw) -> Sequence[str]:

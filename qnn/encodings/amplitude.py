@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
-from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.arrays import Array, Floats, is_image
+from bqfl.qnn.encodings.images import make_image_mapping
 from bqfl.qnn.encodings.scaling import get_scaling
 from bqfl.qnn.spec import Convolutional, Inputs, Spec
 
@@ -21,7 +21,7 @@ def make_encoder(spec: Spec, reference: Array) -> Encoder:
     """Means and spreads come from the spec or the reference set, which all nodes share."""
     if isinstance(spec.network, Convolutional):
         return lambda images: (images / 255).astype(np.float32)
-    make = _make_row_mapping if reference.ndim == 2 else _make_image_mapping
+    make = make_image_mapping if is_image(reference.shape[1:]) else _make_row_mapping
     to_vectors, size = make(spec.inputs, reference), 2**spec.inputs.qubits
 
     def encode(samples: Array) -> Floats:
@@ -35,15 +35,6 @@ def make_encoder(spec: Spec, reference: Array) -> Encoder:
         return states
 
     return encode
-
-
-def _make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:
-    _, height, width = reference.shape
-    rows = _get_resizing(height, 2 ** (inputs.qubits - inputs.qubits // 2), inputs.antialias)
-    columns = _get_resizing(width, 2 ** (inputs.qubits // 2), inputs.antialias).T
-    centres = {"vanilla": 0.0, "half": 127.5, "mean": get_scaling(inputs, reference)[0]}
-    centre = _quantise(np.asarray(centres[inputs.encoding]), bits=8)
-    return lambda images: rows @ (images - centre) @ columns
 
 
 def _make_row_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:
@@ -64,15 +55,3 @@ def _make_row_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Arr
         return np.pad(standard, [(0, 0), (0, size - kept)], constant_values=constant)
 
     return to_vectors
-
-
-def _get_resizing(old: int, new: int, antialias: bool) -> Array:
-    """Bilinear resizing along one axis, as a matrix."""
-    identity = np.eye(old, dtype=np.float32)
-    matrix = np.asarray(jax.image.resize(identity, (new, old), "bilinear", antialias))
-    return _quantise(matrix, bits=17)
-
-
-def _quantise(values: Array, bits: int) -> Array:
-    """With so few bits the products are exact, and every BLAS gives the same states."""
-    return np.asarray(np.round(values.astype(np.float64) * 2**bits) / 2**bits)

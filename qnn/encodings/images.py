@@ -1,0 +1,31 @@
+"""Turns images into vectors with one value for each amplitude."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from bqfl.qnn.arrays import Array
+from bqfl.qnn.encodings.scaling import get_scaling
+from bqfl.qnn.spec import Inputs
+
+
+def make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:
+    _, height, width = reference.shape
+    rows = _get_resizing(height, 2 ** (inputs.qubits - inputs.qubits // 2), inputs.antialias)
+    columns = _get_resizing(width, 2 ** (inputs.qubits // 2), inputs.antialias).T
+    centres = {"vanilla": 0.0, "half": 127.5, "mean": get_scaling(inputs, reference)[0]}
+    centre = _quantise(np.asarray(centres[inputs.encoding]), bits=8)
+    return lambda images: rows @ (images - centre) @ columns
+
+
+def _get_resizing(old: int, new: int, antialias: bool) -> Array:
+    """Bilinear resizing along one axis, as a matrix."""
+    identity = np.eye(old, dtype=np.float32)
+    matrix = np.asarray(jax.image.resize(identity, (new, old), "bilinear", antialias))
+    return _quantise(matrix, bits=17)
+
+
+def _quantise(values: Array, bits: int) -> Array:
+    """With so few bits the products are exact, and every BLAS gives the same states."""
+    return np.asarray(np.round(values.astype(np.float64) * 2**bits) / 2**bits)
