@@ -1,4 +1,5 @@
 import functools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,29 @@ from bqfl.launcher.commands.options import PATH, Command, task_number_option
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.research.delay import DelayModel
+from bqfl.launcher.setup.settings import get_flag
 from bqfl.node.status.chains import StoredChain
 
 _DELAY_HELP = {
     "gate_seconds": "time of one gate",
-    "encoding_gates": "gates to encode one input",
+    "encoding_gates": "gates to encode one input, in place of two for each amplitude",
     "block_seconds": "time to make a block",
     "latency_seconds": "network latency",
     "download_mbps": "download rate",
     "uplink_error_rate": "uplink error rate",
-    "vr_experience": "VR experience",
+    "vr_experience": "VR experience with no delay",
+    "vr_halving_seconds": "total time that halves the VR experience",
 }
+_DELAY_RANGES = {
+    "uplink_error_rate": click.FloatRange(0, 1),
+    "vr_halving_seconds": click.FloatRange(0, min_open=True),
+}
+
+
+def _check_finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number.")
+    return value
 
 
 def delay_options(command: Command) -> Command:
@@ -32,8 +45,9 @@ def delay_options(command: Command) -> Command:
     decorated: Command = with_model
     for field, default in reversed(DelayModel._field_defaults.items()):
         decorated = click.option(
-            f"--{field.replace('_', '-')}",
-            type=click.FloatRange(0, 1 if field.endswith("rate") else None),
+            get_flag(field),
+            type=_DELAY_RANGES.get(field, click.FloatRange(0)),
+            callback=_check_finite,
             default=default,
             metavar="X",
             show_default=True,

@@ -11,7 +11,7 @@ from bqfl.launcher.research.record import RunRecord
 
 Systems = Mapping[str, Sequence[RunRecord]]
 
-_PHASES = ("training", "validation", "block generation", "commit", "communication")
+PHASES = ("training", "validation", "block generation", "commit", "communication")
 
 
 def pool(mappings: Iterable[Mapping[Any, float]], scale: float = 1) -> Series:
@@ -120,10 +120,10 @@ def draw_timings(systems: Systems, model: DelayModel) -> Iterator[Exhibit]:
         yield _chart_each(systems, f"{phase.capitalize()} time", note, ("round", "ms"), pick, 1000)
 
     yield _tabulate_timings(systems)
-    yield _tabulate_delays(systems, model)
+    yield tabulate_delays(systems, model)
 
 
-def _get_medians(records: Iterable[RunRecord], phase: str) -> list[float]:
+def get_medians(records: Iterable[RunRecord], phase: str) -> list[float]:
     """Of the records that measured it."""
     return [statistics.median(r.timings[phase].values()) for r in records if phase in r.timings]
 
@@ -135,11 +135,11 @@ def _tabulate_timings(systems: Systems) -> Table:
         "Measured time",
         f"The median block, in milliseconds of wall time on {where}. Commit runs from proposal to "
         f"decision. {describe_origin(systems)}",
-        ("system", *_PHASES, f"MB sent a block, by {node or 'all'}"),
+        ("system", *PHASES, f"MB sent a block, by {node or 'all'}"),
         [
             (
                 name,
-                *(summarise(_get_medians(records, phase), 1000, 1) for phase in _PHASES),
+                *(summarise(get_medians(records, phase), 1000, 1) for phase in PHASES),
                 summarise((r.sent_bytes_per_block or 0 for r in records), 1e-6),
             )
             for name, records in systems.items()
@@ -148,27 +148,38 @@ def _tabulate_timings(systems: Systems) -> Table:
     )
 
 
-def _tabulate_delays(systems: Systems, model: DelayModel) -> Table:
+def tabulate_delays(systems: Systems, model: DelayModel) -> Table:
     rows = []
-    for name, (record, *_) in systems.items():
-        if "training" not in record.timings:
+    for name, records in systems.items():
+        if not (learning := get_medians(records, "training")):
             continue
-        (learning,) = _get_medians([record], "training")
-        is_quantum = record.task["network"] == "circuit"
-        encoding = model.get_encoding_seconds(record.samples_per_round) * is_quantum
-        parts = learning, encoding, model.chain_seconds, learning + encoding + model.chain_seconds
-        chain = sum(sum(_get_medians([record], phase)) for phase in _PHASES[1:])
-        measured = "-" if record.timed_node else f"{1000 * chain:.1f}"  # one node sees only a part
-        times = (f"{1000 * seconds:.1f}" for seconds in parts)
-        rows.append((name, *times, measured, f"{model.immersion:g}"))
-    inputs = ", ".join(
-        f"{key.replace('_', ' ')} {value:g}" for key, value in model._asdict().items()
+        inputs, first = statistics.fmean(r.samples_per_round for r in records), records[0]
+        delay = model.get_delay(statistics.fmean(learning), inputs, first.qubits)
+        chain = sum(statistics.fmean(get_medians(records, phase) or [0]) for phase in PHASES[1:])
+        rows.append(
+            (
+                name,
+                f"{inputs:.0f}",
+                f"{model.count_encoding_gates(first.qubits):.0f}",
+                *(f"{1000 * seconds:.1f}" for seconds in (*delay, delay.total)),
+                "-" if first.timed_node else f"{1000 * chain:.1f}",  # one node sees only a part
+                f"{model.get_immersion(delay.total):.4g}",
+            )
+        )
+    assumed = ", ".join(
+        f"{key.replace('_', ' ')} {value:g}"
+        for key, value in model._asdict().items()
+        if value is not None
     )
     return Table(
         "The delay model of the paper",
-        f"Milliseconds a round. Learning is measured, and these inputs are assumed: {inputs}.",
+        "Milliseconds a round. Learning is measured, with any circuit simulated. Encoding is "
+        "inputs x gates x gate time. E_meta is download rate x (1 - uplink error rate) x VR "
+        f"experience / (1 + total / halving time). These inputs are assumed: {assumed}.",
         (
             "system",
+            "inputs",
+            "gates an input",
             "learning",
             "encoding, modelled",
             "chain, modelled",

@@ -1,5 +1,6 @@
 """All that the figures need to know of one run, read off its chain."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.densities import LowRankMixture
 from bqfl.qnn.scores import Tally
-from bqfl.qnn.spec import Spec
+from bqfl.qnn.spec import Quantum, Spec
 
 PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
 
@@ -51,6 +52,7 @@ class RunRecord(Struct, kw_only=True):
     elections: dict[str, dict[str, tuple[float, float]]] = {}
     election_count: int = 0
     samples_per_round: float = 0.0  # of a worker
+    qubits: int = 0  # none for a classical network
     timings: dict[str, Curve] = {}  # in seconds; none for a simulation
     sent_bytes_per_block: float | None = None
     timed_node: str = ""  # if the timings are those of one node only
@@ -102,7 +104,11 @@ def record_chain(
                 record.stakes.setdefault(name, {})[round] = member.stake
     record.refused_shares = {name: c["refused"] / c.total() for name, c in standings.items()}
     record.elections, record.election_count = draws.get_shares(), draws.count
-    record.samples_per_round = _count_samples(get_spec(end.task), latest)
+    spec = get_spec(end.task)
+    record.samples_per_round = statistics.fmean(
+        [count_samples(spec, sum(update.label_counts)) for update in latest.values()] or [0]
+    )
+    record.qubits = spec.network.circuit.qubits if isinstance(spec.network, Quantum) else 0
     if examiner:
         _describe_model(record, end, examiner)
     if examiner and tests_workers:
@@ -179,9 +185,11 @@ def _describe_workers(
             record.worker_accuracies[name] = classifier.accuracy(shared, test.take(is_own))
 
 
-def _count_samples(spec: Spec, latest: dict[str, Update]) -> float:
-    """That a worker trains on in a round."""
-    count = statistics.fmean([sum(update.label_counts) for update in latest.values()] or [0])
+def count_samples(spec: Spec, reported: int) -> int:
+    """That a worker trains on in a round. It reports its batch under `grad`, else its shard."""
     if spec.strategy == "grad":
-        return count
-    return spec.local_steps * spec.batch_size or spec.local_epochs * count
+        return reported
+    if not spec.local_steps:
+        return spec.local_epochs * reported
+    epochs, steps = divmod(spec.local_steps, math.ceil(reported / spec.batch_size))
+    return epochs * reported + steps * spec.batch_size  # an epoch's last batch may be short

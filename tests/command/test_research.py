@@ -36,7 +36,7 @@ def test_the_simulator_reaches_the_same_model_as_real_processes(tmp_path, settin
     attack = {"attack": (settings["attack"],)} if "attack" in settings else {}
     _, simulated = run_simulated(Trial("", "", SMALL | settings | attack))
     assert json.loads((tmp_path / "summary.json").read_text())["model_hash"] == simulated.model_hash
-    assert not simulated.timings
+    assert not simulated.timings and simulated.samples_per_round > 0
     if attack:
         assert re.search(
             "worker-1 was refused by .+: the lowest score", bqfl("chain", tmp_path, 2).stdout
@@ -48,7 +48,12 @@ def check_report(folder):
     assert bqfl("report", folder, "--download-mbps", 50).returncode == 0
     page = (folder / "report/report.html").read_text()
     assert page.count("data:image/png") == len(list(folder.glob("report/*.png"))) == 7
-    assert "<td>49.5" in page and "http" not in re.sub(r'base64,[^"]*', "", page)
+    assert "http" not in re.sub(r'base64,[^"]*', "", page)
+    with (folder / "report/the-delay-model-of-the-paper.csv").open() as file:
+        (delay,) = csv.DictReader(file)
+    assert delay["encoding, modelled"] == "0.3"  # 192 inputs x 32 gates x 50 ns
+    immersion = 50 * 0.99 / (1 + float(delay["total"]) / 1000)
+    assert float(delay["E_meta"]) == pytest.approx(immersion, abs=0.01)
     with (folder / "report/test-accuracy-by-round.csv").open() as file:
         rows = list(csv.DictReader(file))
     summary = json.loads((folder / "summary.json").read_text())
