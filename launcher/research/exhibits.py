@@ -27,12 +27,14 @@ h2 { font-size: 1.15rem; margin: 2.2rem 0 0 } p { color: #555; margin: .3rem 0 .
 img { max-width: 100% } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
+.prose th, .prose td { text-align: left; vertical-align: top }
 </style>
 <h1>{{ title }}</h1><p>{{ preface }}</p>
 {% if caveats %}<ul>{% for caveat in caveats %}<li>{{ caveat }}{% endfor %}</ul>{% endif %}
 {% for exhibit, image in exhibits %}<h2>{{ exhibit.title }}</h2><p>{{ exhibit.note }}</p>
 {% if image %}<img alt="{{ exhibit.title }}" src="data:image/png;base64,{{ image }}">
-{% else %}<table><tr>{% for title in exhibit.columns %}<th>{{ title }}{% endfor %}
+{% else %}<table{% if exhibit.is_prose %} class="prose"{% endif %}>
+<tr>{% for title in exhibit.columns %}<th>{{ title }}{% endfor %}
 {% for row in exhibit.rows %}<tr>{% for cell in row %}<td>{{ cell }}{% endfor %}
 {% endfor %}</table>{% endif %}
 {% endfor %}</html>
@@ -47,6 +49,7 @@ class Table(NamedTuple):
     note: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+    is_prose: bool = False  # its cells hold sentences, not numbers
 
 
 class Chart(NamedTuple):
