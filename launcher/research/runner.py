@@ -1,102 +1,191 @@
-"""Runs many trials, keeps each result on disk, and so resumes where it stopped."""
+"""Runs many trials, keeps each result on disk, and so resumes where it stopped.
 
+A result's file is named by the hash of all that decides it: the code, the device, the settings and
+the contents of the files that they name. So a result of anything else is never found.
+"""
+
+import contextlib
 import hashlib
-import multiprocessing
-import os
-import shutil
-import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from bqfl.launcher.errors import UserError
 from bqfl.launcher.local.interrupts import raise_if_interrupted
-from bqfl.launcher.local.run import run_silently
-from bqfl.launcher.research.measured import record_folder
-from bqfl.launcher.research.record import Examiner, RunRecord, record_chain
-from bqfl.launcher.research.simulation import simulate
-from bqfl.launcher.research.steps import walk_commits
+from bqfl.launcher.research.compute.children import do_job, stop_jobs
+from bqfl.launcher.research.compute.code import Code
+from bqfl.launcher.research.compute.jobs import Answer, Failure, Job, Refusal, Session
+from bqfl.launcher.research.compute.parcels import Packed, Packer
+from bqfl.launcher.research.record import RunRecord
+from bqfl.launcher.research.trials import Trial, run_simulated
 from bqfl.launcher.setup.claims import claim
-from bqfl.launcher.setup.continuation import Request
-from bqfl.launcher.setup.defaults import resolve
-from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import TaskSettings, to_settings
-from bqfl.launcher.setup.task_setup import TaskSetup
+from bqfl.launcher.setup.settings import to_settings
 from bqfl.node.storage.files import write_whole
+from bqfl.qnn.engine.backend import Device
 
+if TYPE_CHECKING:
+    from bqfl.launcher.research.compute.cluster import Cluster, Parcels
 
-class Trial(NamedTuple):
-    """One run of an experiment."""
+__all__ = [
+    "Failure",
+    "Outcomes",
+    "Resources",
+    "Results",
+    "Trial",
+    "attempt_trials",
+    "get_results",
+    "run_simulated",
+    "run_trials",
+]
 
-    group: str  # the table or figure that it is for
-    label: str
-    settings: dict[str, Any]
-    is_real: bool = False  # on real processes, which gives timings
-    absent: tuple[str, ...] = ()
-    checkpoints: int = 1
-
-    @property
-    def task(self) -> TaskSettings:
-        return resolve(self.settings)
-
-    @property
-    def key(self) -> str:
-        """The same for trials that differ only in name, which then run once."""
-        what = to_settings(self.task), self.is_real, self.absent, self.checkpoints
-        return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:16]
-
-
+Say = Callable[[str], None]
 Results = list[tuple[Trial, RunRecord]]
+Outcomes = list[tuple[Trial, RunRecord | Failure]]
 
 
-def run_trials(trials: Sequence[Trial], folder: Path, say: Callable[[str], None]) -> Results:
-    folder.mkdir(parents=True, exist_ok=True)
-    distinct = {trial.key: trial for trial in trials}
-    left = [trial for key, trial in distinct.items() if not (folder / f"{key}.json").exists()]
-    say(f"{len(distinct)} runs, of which {len(distinct) - len(left)} are done already")
-    began = time.monotonic()
-    for done, (trial, record) in enumerate(_run_all(left, folder), 1):
-        write_whole(folder / f"{trial.key}.json", msgspec.json.encode(record))
-        shutil.rmtree(folder / trial.key, ignore_errors=True)
-        raise_if_interrupted()
-        minutes_left = (time.monotonic() - began) / done * (len(left) - done) / 60
-        say(
-            f"[{done}/{len(left)}] {trial.group}, {trial.label}, seed {trial.task.seed}: "
-            f"{record.accuracy:.2%}; about {minutes_left:.0f} min left"
+class Resources(NamedTuple):
+    """Where simulated trials run. Real ones run on this machine, one at a time."""
+
+    scheduler: str | None = None  # Dask's address; without one, this machine's cores
+    jobs: int | None = None  # at once; without a limit, one for each core or worker's thread
+    device: Device = "cpu"
+
+
+_LOCAL = Resources()
+
+
+def run_trials(
+    trials: Sequence[Trial], folder: Path, say: Say, resources: Resources = _LOCAL
+) -> Results:
+    """For those who need every result."""
+    return get_results(attempt_trials(trials, folder, say, resources))
+
+
+def get_results(outcomes: Outcomes) -> Results:
+    if failed := [(t, outcome) for t, outcome in outcomes if isinstance(outcome, Failure)]:
+        trial, failure = failed[0]
+        raise UserError(
+            f"{len(failed)} of {len(outcomes)} runs failed, the first ({trial.title}) with: "
+            f"{failure.cause}; the others are kept, so running again repeats only these"
         )
-    return [
-        (trial, msgspec.json.decode((folder / f"{trial.key}.json").read_bytes(), type=RunRecord))
-        for trial in trials
-    ]
+    return [(trial, outcome) for trial, outcome in outcomes if isinstance(outcome, RunRecord)]
 
 
-def _run_all(trials: Sequence[Trial], folder: Path) -> Iterator[tuple[Trial, RunRecord]]:
-    """Real runs have the machine to themselves, so that their timings mean something."""
-    for trial in (trial for trial in trials if trial.is_real):
-        with claim(folder / trial.key) as path:
-            run_silently(RunFolder(path), Request(trial.task))
-        yield trial, record_folder(path, trial.checkpoints)
-    if simulated := [trial for trial in trials if not trial.is_real]:
-        context, ignore_ctrl_c = (
-            multiprocessing.get_context("spawn"),
-            (signal.SIGINT, signal.SIG_IGN),
-        )
-        # Compiled programs pile up in a process, so each is replaced now and then.
-        with context.Pool(
-            min(len(simulated), os.cpu_count() or 1), signal.signal, ignore_ctrl_c, 20
-        ) as pool:
-            yield from pool.imap_unordered(run_simulated, simulated)
+def attempt_trials(
+    trials: Sequence[Trial], folder: Path, say: Say, resources: Resources = _LOCAL
+) -> Outcomes:
+    """Runs none unless all can be set up. After that, one that fails does not stop the others."""
+    with claim(folder):
+        return _Runner(folder, say, resources).attempt(trials)
 
 
-def run_simulated(trial: Trial) -> tuple[Trial, RunRecord]:
-    task_setup = TaskSetup(trial.task)
-    world = simulate(task_setup, trial.absent)
-    commits = max((process.disk.commits for process in world.processes.values()), key=len)
-    examiner = Examiner(task_setup.classifier, task_setup.dataset.test)
-    steps, every = walk_commits(world.genesis, commits), task_setup.task.rounds // trial.checkpoints
-    settings = to_settings(task_setup.task)
-    return trial, record_chain(
-        settings, world.chain, steps, examiner, max(1, every), trial.checkpoints > 1
-    )
+class _Run(NamedTuple):
+    """A trial, ready to travel. Trials that differ only in name have one key, and run once."""
+
+    trial: Trial
+    packed: Packed
+    key: str
+
+
+class _Runner:
+    """One call of `attempt_trials`."""
+
+    def __init__(self, folder: Path, say: Say, resources: Resources) -> None:
+        self._folder = folder.absolute()
+        self._say = say
+        self._resources = resources
+        self._session = Session(uuid.uuid4().hex, Code.read(), resources.device)
+        self._packer = Packer()
+
+    def attempt(self, trials: Sequence[Trial]) -> Outcomes:
+        runs = [self._prepare(trial) for trial in trials]
+        distinct = {run.key: run for run in runs}
+        outcomes: dict[str, RunRecord | Failure] = {
+            key: record for key, run in distinct.items() if (record := self._load(run))
+        }
+        left = {key: run for key, run in distinct.items() if key not in outcomes}
+        self._say(f"{len(distinct)} runs, of which {len(outcomes)} are done already")
+        began = time.monotonic()
+        with contextlib.closing(self._run_all(left)) as answers:
+            for done, (key, answer) in enumerate(answers, 1):
+                outcomes[key] = outcome = self._keep(left[key], answer)
+                raise_if_interrupted()
+                minutes_left = (time.monotonic() - began) / done * (len(left) - done) / 60
+                self._say(
+                    f"[{done}/{len(left)}] {left[key].trial.title}: {_describe(outcome)}"
+                    + f"; about {minutes_left:.0f} min left" * (minutes_left >= 1)
+                )
+        return [(run.trial, outcomes[run.key]) for run in runs]
+
+    def _prepare(self, trial: Trial) -> _Run:
+        packed = self._packer.pack(to_settings(trial.task))
+        how = trial.is_real, trial.absent, trial.checkpoints, self._session.device
+        return _Run(trial, packed, _hash(self._session.code, packed.settings, how))
+
+    def _run_all(self, runs: Mapping[str, _Run]) -> Generator[tuple[str, Answer]]:
+        """Real runs have the machine to themselves, so that their timings mean something."""
+        if not runs:
+            return
+        from bqfl.launcher.research.compute.cluster import open_cluster
+
+        scheduler, jobs, _ = self._resources
+        with open_cluster(self._session, scheduler, jobs, self._say) as cluster:
+            self._check_setups(cluster, runs.values())
+            yield from cluster.run(
+                {key: self._get_job(run) for key, run in runs.items() if not run.trial.is_real}
+            )
+        for run in (run for run in runs.values() if run.trial.is_real):
+            job, parcels = self._get_job(run, homes=self._folder / run.key)
+            alone = self._session._replace(name=uuid.uuid4().hex)
+            try:
+                yield run.key, do_job(alone, job, *parcels.values())
+            finally:
+                stop_jobs(alone)
+
+    def _check_setups(self, cluster: Cluster, runs: Iterable[_Run]) -> None:
+        """With one seed each."""
+        cells = {_hash(run.packed.settings | {"seed": 0}): run for run in runs}
+        jobs = {key: self._get_job(run, is_check=True) for key, run in cells.items()}
+        for key, answer in cluster.run(jobs):
+            trial, packed, _ = cells[key]
+            if isinstance(answer, Refusal):
+                raise UserError(answer.cause)
+            if isinstance(answer, Failure):
+                raise UserError(f"{trial.title} cannot run: {packed.restore(answer.cause)}")
+
+    def _get_job(self, run: _Run, **how: Any) -> tuple[Job, Parcels]:
+        job = Job(run.packed.settings, run.trial.absent, run.trial.checkpoints, **how)
+        return job, self._packer.get_parcels(run.packed)
+
+    def _keep(self, run: _Run, answer: Answer) -> RunRecord | Failure:
+        if isinstance(answer, Refusal):
+            raise UserError(answer.cause)
+        if isinstance(answer, Failure):
+            return Failure(run.packed.restore(answer.cause))
+        write_whole(self._folder / f"{run.key}.json", answer)
+        return _decode(run, answer)
+
+    def _load(self, run: _Run) -> RunRecord | None:
+        try:
+            return _decode(run, (self._folder / f"{run.key}.json").read_bytes())
+        except FileNotFoundError, msgspec.DecodeError:
+            return None
+
+
+def _decode(run: _Run, content: bytes) -> RunRecord:
+    """The record names the user's files, as this trial does, and not their copies."""
+    record, settings = msgspec.json.decode(content, type=RunRecord), to_settings(run.trial.task)
+    record.task |= {name: v for name, v in settings.items() if v != run.packed.settings[name]}
+    return record
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+
+
+def _describe(outcome: RunRecord | Failure) -> str:
+    return f"failed: {outcome.cause}" if isinstance(outcome, Failure) else f"{outcome.accuracy:.2%}"

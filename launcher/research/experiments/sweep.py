@@ -9,6 +9,7 @@ from bqfl.launcher.research.delay import DelayModel
 from bqfl.launcher.research.exhibits import Chart
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
+from bqfl.launcher.research.sweeps.grid import Grid
 from bqfl.launcher.setup.defaults import resolve
 
 Settings = dict[str, Any]
@@ -31,8 +32,8 @@ class Sweep(NamedTuple):
         if self.is_quick:
             rounds = resolve(settings).rounds
             settings |= {"data": "mnist-sample", "rounds": min(rounds, max(5, rounds // 5))}
-        for seed in self.seeds[:1] if once else self.seeds:
-            yield Trial(group, label, settings | {"seed": seed}, **how)
+        grid = Grid(settings, {}, self.seeds[:1] if once else self.seeds)
+        return grid.get_trials(group, label, **how)
 
     def get_halfway(self, settings: Settings) -> int:
         return next(self.repeat("", "", settings)).task.rounds // 2

@@ -1,0 +1,1 @@
+"""Carries out trials in child processes, which Dask spreads over cores and machines."""

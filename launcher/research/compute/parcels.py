@@ -1,0 +1,98 @@
+"""The files that a task names, packed so that a machine with no folder in common can run it.
+
+Each goes in a folder named by its hash. So the settings that name the copies change whenever the
+contents do, and do not change when the originals only move.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bqfl.launcher.errors import UserError
+from bqfl.qnn.data import published
+
+NAMED_DATA = "named"  # the folder that stands for the cache of named data sets
+
+Files = dict[str, bytes]  # by relative path
+
+
+class Packed(NamedTuple):
+    """A task's settings, rewritten to name the copies in its parcels."""
+
+    settings: dict[str, Any]
+    originals: dict[str, str]  # for each copy, the path that the user gave
+
+    def restore(self, text: str) -> str:
+        for copy, original in self.originals.items():
+            text = text.replace(copy, original)
+        return text
+
+
+class Packer:
+    """Reads each file once, so that all runs see the same contents, whatever is edited later."""
+
+    def __init__(self) -> None:
+        self._copies: dict[str, str] = {}
+        self._parcels: dict[str, bytes] = {}  # by copy, or by the name of a data set
+
+    def pack(self, settings: Mapping[str, Any]) -> Packed:
+        originals = {}
+
+        def copy(path: str, read: Callable[[Path], Files]) -> str:
+            if path not in self._copies:
+                self._copies[path] = self._add(Path(path), read)
+            originals[self._copies[path]] = path
+            return self._copies[path]
+
+        packed = dict(settings)
+        if packed["data"].lower() not in published.NAMES:
+            packed["data"] = copy(packed["data"], _read)
+        if packed.get("start_from"):
+            packed["start_from"] = copy(packed["start_from"], _read)
+        path, _, function = packed["circuit"].rpartition(":")
+        if path:
+            packed["circuit"] = f"{copy(path, _read)}:{function}"
+        return Packed(packed, originals)
+
+    def get_parcels(self, packed: Packed) -> dict[str, bytes]:
+        """A named data set is downloaded here, once, and only if a run needs it."""
+        names = list(packed.originals)
+        if (name := packed.settings["data"].lower()) in published.SOURCES:
+            names.append(name)
+            if name not in self._parcels:
+                self._parcels[name] = _encode(NAMED_DATA, _read_named(name))
+        return {name: self._parcels[name] for name in names}
+
+    def _add(self, path: Path, read: Callable[[Path], Files]) -> str:
+        if not path.exists():
+            raise UserError(f"{path} does not exist; check the path")
+        path = path.resolve() if path.name in ("", "..") else path
+        files = read(path)
+        folder = hashlib.sha256(_encode("", files)).hexdigest()[:32]
+        self._parcels[copy := f"{folder}/{path.name}"] = _encode(folder, files)
+        return copy
+
+
+def unpack(parcels: Iterable[bytes], folder: Path) -> None:
+    for parcel in parcels:
+        for name, content in msgspec.msgpack.decode(parcel, type=dict[str, memoryview]).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+
+def _encode(folder: str, files: Files) -> bytes:
+    return msgspec.msgpack.encode({f"{folder}/{name}": files[name] for name in sorted(files)})
+
+
+def _read(path: Path) -> Files:
+    paths = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
+    return {each.relative_to(path.parent).as_posix(): each.read_bytes() for each in paths}
+
+
+def _read_named(name: str) -> Files:
+    published.load_published(name, 0)  # downloads the files, and checks them
+    folder = published.cache_folder()
+    return {f"{name}/{file}": (folder / name / file).read_bytes() for file in published.FILES}
