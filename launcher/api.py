@@ -1,14 +1,19 @@
 """What `import bqfl` offers. The commands `predict`, `evaluate` and `export` are built on it."""
 
+import threading
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import ERRORS, UserError
-from bqfl.launcher.local.run import Summary, run_silently
+from bqfl.launcher.history import Row, read_history, validate
+from bqfl.launcher.local.interrupts import watch_interrupts
+from bqfl.launcher.local.launch import launch
+from bqfl.launcher.local.run import Summary, describe_launch, run_to_end
+from bqfl.launcher.local.views import SilentView, open_view
 from bqfl.launcher.models import find_contributors, open_task, read_model
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide
@@ -18,9 +23,11 @@ from bqfl.ledger.codec import sha256, unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.explorer import describe_block, describe_genesis
 from bqfl.qnn.arrays import Array, Floats
+from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.scores import Scores
 
 if TYPE_CHECKING:
+    from bqfl.launcher.labelled import Labelled
     from bqfl.qnn.data.raw import Raw
 
 __all__ = ["ERRORS", "OpenChain", "Prediction", "Scores", "Summary", "open_chain", "run"]
@@ -38,14 +45,31 @@ def run(
     *,
     next_task: bool = False,
     give_up_privacy: bool = False,
+    progress: bool = True,
+    stop: threading.Event | None = None,
     **settings: Any,
 ) -> Summary:
-    """Trains to the end on local processes, like `bqfl run`. Settings are its options' names."""
+    """Trains to the end on local processes, like `bqfl run`. Settings are its options' names.
+
+    `progress` is shown on standard error, or in a notebook's cell. Ctrl-C, or setting `stop`, ends
+    every node and raises `KeyboardInterrupt`. The same `out` then resumes.
+    """
     given = check_settings(settings)
-    with claim(Path(out) if out else None) as path:
+    with watch_interrupts(stop), claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
         request = decide(folder, given, next_task, give_up_privacy, sums_up=True)
-        summary = run_silently(folder, request)
+        try:
+            with (
+                launch(folder, request) as launched,
+                open_view(stderr=True) if progress else nullcontext(SilentView()) as view,
+            ):
+                view.say(describe_launch(launched))
+                summary = run_to_end(launched, (), view)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(
+                f"The nodes have stopped. Call again with out={str(path)!r} to resume."
+            )
+            raise
     for warning in summary.warnings:
         warnings.warn(f"{path}: {warning}", stacklevel=2)
     return summary
@@ -83,6 +107,32 @@ class OpenChain:
     def __exit__(self, *details: object) -> None:
         self.stored.__exit__(*details)
 
+    def __repr__(self) -> str:
+        return f"<model {self.model_hash[:16]} of task {self.task}, at height {self.height}>"
+
+    @property
+    def round(self) -> int:
+        """How many rounds of its task the model has trained for."""
+        if self.height == self._end.state.height:
+            return self._end.state.round
+        is_trained = self.height > self.stored.began_at
+        return self.stored.get_header(self.height).rounds_trained if is_trained else 0
+
+    @property
+    def reference_path(self) -> Path:
+        """Of the samples that every member holds, and nobody trains on."""
+        return self.stored.files.reference_path
+
+    @property
+    def test_path(self) -> Path:
+        """Of the task's test set, which a run has, and so has its observer."""
+        from bqfl.launcher.labelled import find_run
+
+        run = find_run(self.stored.home.path.absolute().parent, self.stored)
+        if not (path := (run or self.stored.files).test_path).exists():
+            raise UserError(f"{self.stored.home.path} has no test set; give labelled samples")
+        return path
+
     def block(self, height: int) -> dict[str, Any]:
         """As `bqfl chain PATH HEIGHT --json` prints it."""
         if not 0 <= height <= (head := self.stored.store.height):
@@ -94,28 +144,57 @@ class OpenChain:
         chances = self.stored.classifier.get_chances(self.parameters, self.read(samples).inputs)
         return Prediction([self.classes[index] for index in chances.argmax(axis=1)], chances)
 
-    def evaluate(
-        self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
-    ) -> Scores:
-        """Takes whatever `--data` does, or (samples, their class names)."""
-        from bqfl.launcher.labelled import describe_overlap, read_held_out
-
-        samples, classifier = read_held_out(data, label, self.stored), self.stored.classifier
-        if warning := describe_overlap(samples, self.stored):
-            warnings.warn(warning, stacklevel=2)
+    def evaluate(self, data: Labelled | None = None, label: str | None = None) -> Scores:
+        """Takes whatever `run` takes as `data`. The default is the test set."""
+        samples = self._read_labelled(self.test_path if data is None else data, label)
+        classifier = self.stored.classifier
         return classifier.score(self.parameters, classifier.encode_samples(samples))
 
-    def evaluate_alone(
-        self, data: str | Path | tuple[ArrayLike, ArrayLike], label: str | None = None
-    ) -> Scores:
+    def evaluate_alone(self, data: Labelled | None = None, label: str | None = None) -> Scores:
         """Trains the task again on this worker's shard alone, and scores that model instead."""
         from bqfl.launcher.alone import Alone
+
+        alone = Alone(self.stored, self.height)
+        return alone.score(self._read_labelled(self.test_path if data is None else data, label))
+
+    def history(self, data: Labelled | None = None, label: str | None = None) -> list[Row]:
+        """A row for each round up to this model's. With `data`, each round's model is scored on it.
+
+        `loss` is the mean of the training losses that the accepted workers reported.
+        """
+        return self._read_history(None if data is None else self._read_labelled(data, label))
+
+    def best(self, data: Labelled | None = None, label: str | None = None) -> OpenChain:
+        """Opens the model, of a round up to this one, with the best balanced accuracy on `data`.
+
+        The default is the reference set. Of models that tie, it takes the one with the least loss.
+        """
+        stored = self.stored
+        samples = self._read_labelled(self.reference_path if data is None else data, label)
+        own = validate(stored, self.parameters, stored.classifier.encode_samples(samples))
+        rows = [{"height": self.height, **own}, *self._read_history(samples)]
+        best = max(rows, key=lambda row: (row["balanced_accuracy"], -row["validation_loss"]))
+        chain = open_chain(stored.home.path, self.task, best["height"])
+        chain.stored.is_named = stored.is_named
+        return chain
+
+    def _read_labelled(self, data: Labelled, label: str | None) -> Samples:
         from bqfl.launcher.labelled import describe_overlap, read_held_out
 
-        alone, samples = Alone(self.stored, self.height), read_held_out(data, label, self.stored)
+        samples = read_held_out(data, label, self.stored)
         if warning := describe_overlap(samples, self.stored):
-            warnings.warn(warning, stacklevel=2)
-        return alone.score(samples)
+            warnings.warn(warning, stacklevel=3)
+        return samples
+
+    def _read_history(self, samples: Samples | None) -> list[Row]:
+        rows = list(read_history(self.stored, self.height, samples))
+        if lost := self.round - len(rows):
+            warnings.warn(
+                f"{lost:,} of the {self.round:,} rounds are left out, as {self.stored.home.path} "
+                "prunes its blocks or began from a snapshot; a home that keeps them all has them",
+                stacklevel=3,
+            )
+        return rows
 
     def read(self, samples: ArrayLike | str | Path | Raw) -> Raw:
         from bqfl.qnn.data.files import read_array, read_file

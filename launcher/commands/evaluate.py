@@ -8,6 +8,7 @@ from bqfl.launcher.commands.held_out import held_out_options, show_training
 from bqfl.launcher.commands.options import PATH, height_option, json_option, task_number_option
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.scoring import describe_accuracies
 from bqfl.qnn.scores import Scores
 
 
@@ -48,8 +49,8 @@ def evaluate(
 ) -> None:
     """Score the model on labelled samples, or with finite shots and noise.
 
-    With --data, prints accuracy, balanced accuracy and each class's recall. On a worker's home it
-    shows beside them what training alone on that worker's samples gets.
+    With --data, prints accuracy and balanced accuracy beside what guessing gets, and each class's
+    recall. On a worker's home it also shows what training alone on that worker's samples gets.
 
     Without --data, draws the accuracy on a run's test set against shots and against noise, into
     PATH/evaluation.
@@ -84,7 +85,7 @@ def _evaluate_on_data(
         "height": chain.height,
         "model_hash": chain.model_hash,
     }
-    result |= scores._asdict()
+    result |= scores.get_figures()
     columns = {"recall": scores}
     if not as_json:
         click.echo(_summarise(scores))  # at once, since training alone may take long
@@ -93,20 +94,21 @@ def _evaluate_on_data(
             baseline = alone.score(samples, on_round)
         columns = {"recall": scores, "recall alone": baseline}
         about = {"worker": alone.worker, "shard_size": alone.shard_size, "rounds": alone.rounds}
-        result["alone"] = about | baseline._asdict()
+        result["alone"] = about | baseline.get_figures()
         if not as_json:
             click.echo(f"{alone.describe()}: {_summarise(baseline)}")
     if as_json:
         return print_json(result)
-    rows = ((name, *(f"{s.recall[name]:.2%}" for s in columns.values())) for name in scores.recall)
-    return print_table(("class", *columns), rows)
+    sizes = {row["class"]: f"{row['size']:,}" for row in scores.by_class}
+    rows = (
+        (name, *(f"{each.recall[name]:.2%}" for each in columns.values()), size)
+        for name, size in sizes.items()
+    )
+    return print_table(("class", *columns, "samples"), rows)
 
 
 def _summarise(scores: Scores) -> str:
-    return (
-        f"{scores.accuracy:.2%} of {scores.size:,} samples; "
-        f"balanced accuracy {scores.balanced_accuracy:.2%}"
-    )
+    return f"{scores.size:,} samples; {describe_accuracies(scores)}"
 
 
 def _evaluate_on_devices(

@@ -15,13 +15,12 @@ from bqfl.launcher.commands.options import (
 )
 from bqfl.launcher.commands.verify import print_audit
 from bqfl.launcher.local.interrupts import catch_interrupts
+from bqfl.launcher.scoring import describe_accuracies, describe_recall
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide, describe_kept
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.members import get_roles
 from bqfl.ledger.members import get_faulty_max, get_quorum
-from bqfl.node.net.addresses import Address
-from bqfl.node.observer.server import get_url
 from bqfl.node.storage.home import find_homes
 from bqfl.qnn.engine.backend import Device, use_device
 
@@ -81,15 +80,11 @@ def run(
         click.echo(describe_kept(request))
     with launch(folder, request, port, device, context.obj) as launched:
         homes = list(launched.cluster.homes.values())
-        number = launched.start.state.task_number
-        about = f"{task.strategy} on {task.data} with {len(homes)} nodes, in {folder.path}"
-        click.echo(f"task {number}: {about}" if number > 1 else about)
+        click.echo(local.describe_launch(launched))
         if next_task and not request.is_next:
+            number = launched.start.state.task_number
             click.echo(f"task {number} is unfinished and has these settings, so this resumes it")
-        observer = next((home for home in homes if home.read_settings().role == "observer"), None)
-        url = observer and get_url(Address.parse(observer.read_settings().http))
-        if url:
-            click.echo(f"watch it at {url}")
+        observer = local.find_observer(launched)
         try:
             with open_view() as view:
                 summary = local.run_to_end(launched, faults, view)
@@ -101,7 +96,7 @@ def run(
             return 1
         _print_summary(summary)
         if observer and sys.stdout.isatty():
-            click.echo(f"still serving the model at {url}; Ctrl-C stops")
+            click.echo(f"still serving the model at {local.get_page_url(observer)}; Ctrl-C stops")
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Event().wait()
     if observer:
@@ -112,6 +107,7 @@ def run(
 def _print_summary(summary: Summary) -> None:
     for recovery in summary.chaos:
         click.echo(_describe(recovery))
+    click.echo(f"{describe_accuracies(summary)}\n{describe_recall(summary.recall)}")
     click.echo(
         f"done: {summary.accuracy:.2%} of {summary.test_size:,} test samples after "
         f"{summary.rounds} rounds, model {summary.model_hash[:16]}, {summary.seconds:.0f} s"

@@ -42,14 +42,16 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name in self.processes:
-            self.send_signal(name, signal.SIGTERM)
-            self.send_signal(name, signal.SIGCONT)
-        deadline = time.monotonic() + _STOP_WAIT_S
-        for name, process in list(self.processes.items()):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
-            self.kill(name)
+        try:
+            for name in self.processes:
+                self.send_signal(name, signal.SIGTERM)
+                self.send_signal(name, signal.SIGCONT)
+            deadline = time.monotonic() + _STOP_WAIT_S
+            for process in self.processes.values():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(max(0, deadline - time.monotonic()))
+        finally:  # even on a second Ctrl-C, since a notebook's process lives on
+            self.kill(*self.processes)
 
     def start(self, *names: str) -> None:
         """With no names, starts every node that is not running."""

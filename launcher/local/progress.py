@@ -16,6 +16,8 @@ from bqfl.node.status.report import Report, describe_wait, read_report
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.store import Store
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.scores import Scores
+from bqfl.qnn.testing import Tester
 
 if TYPE_CHECKING:
     from bqfl.qnn.classifier import Classifier
@@ -30,7 +32,7 @@ class RunState(NamedTuple):
     reports: dict[str, Report]
     header: Header | None
     miner: str
-    accuracy: float | None
+    scores: Scores | None  # of a recent model, on the test set
     seconds: float
 
 
@@ -46,9 +48,7 @@ class RunFollower:
         launched_at: float,
     ) -> None:
         self._homes = homes
-        self._classifier = classifier
-        self._test = test
-        self._subsample = self._classifier.encode_samples(test.subsample())
+        self._tester = Tester(classifier, test)
         self._launched_at = launched_at
         self._last = RunState(start, {}, None, "", None, 0.0)
         self._evaluated_round = 0
@@ -63,15 +63,14 @@ class RunFollower:
         round = last.chain.state.round
         is_due = last.chain.is_finished or time.monotonic() >= self._evaluate_at
         if round > self._evaluated_round and is_due:
-            last = last._replace(accuracy=self._evaluate(last.chain))
+            last = last._replace(scores=self._evaluate(last.chain))
             self._evaluated_round, self._evaluate_at = round, time.monotonic() + _REST_S
         self._last = last
         return last
 
-    def _evaluate(self, chain: Chain) -> float:
-        classifier = self._classifier
-        samples = classifier.encode_samples(self._test) if chain.is_finished else self._subsample
-        return classifier.accuracy(unpack_vector(chain.state.parameters), samples)
+    def _evaluate(self, chain: Chain) -> Scores:
+        score = self._tester.score if chain.is_finished else self._tester.estimate
+        return score(unpack_vector(chain.state.parameters))
 
     def _read_tip(self, last: RunState, home: Home) -> RunState:
         try:

@@ -32,12 +32,14 @@ from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.state import Chain
 from bqfl.node.core.limits import get_backoff_s
 from bqfl.node.core.waiting import BUDGETS_SPENT
+from bqfl.node.net.addresses import Address
+from bqfl.node.observer.server import get_url
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.comparison import check_agreement
 from bqfl.node.storage.files import write_whole
 from bqfl.node.storage.home import Home
 from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.scores import Tally
+from bqfl.qnn.scores import Guessing, Tally
 
 _LOOK_EVERY_S = 0.2
 _ATTEMPTS_MAX = 10  # at one round
@@ -50,6 +52,7 @@ class Summary(msgspec.Struct):
     accuracy: float
     balanced_accuracy: float
     recall: dict[str, float]
+    guessing: Guessing
     warnings: list[str]  # what is wrong with the model, and why if known
     test_size: int
     rounds: int
@@ -75,6 +78,24 @@ class RunFailed(UserError):
     """The nodes ran, but cannot finish the task."""
 
 
+def describe_launch(launched: Launch) -> str:
+    folder, task, cluster, start, _ = launched
+    about = f"{task.strategy} on {task.data} with {len(cluster.homes)} nodes, in {folder.path}"
+    if (number := start.state.task_number) > 1:
+        about = f"task {number}: {about}"
+    observer = find_observer(launched)
+    return f"{about}\nwatch it at {get_page_url(observer)}" if observer else about
+
+
+def find_observer(launched: Launch) -> Home | None:
+    homes = launched.cluster.homes.values()
+    return next((home for home in homes if home.read_settings().role == "observer"), None)
+
+
+def get_page_url(observer: Home) -> str:
+    return get_url(Address.parse(observer.read_settings().http))
+
+
 def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary:
     folder, _, cluster, start, launched_at = launched
     setup, test = folder.read_setup(), Samples.load(folder.test_path)
@@ -93,6 +114,7 @@ def run_to_end(launched: Launch, faults: Sequence[Fault], view: View) -> Summary
         accuracy=tally.scores.accuracy,
         balanced_accuracy=tally.scores.balanced_accuracy,
         recall=tally.scores.recall,
+        guessing=tally.scores.guessing,
         warnings=_diagnose(tally, end.chain, folder, cluster.homes) if is_poor(tally) else [],
         test_size=len(test.labels),
         rounds=end.chain.state.round,

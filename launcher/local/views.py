@@ -1,20 +1,23 @@
-"""Shows a run: a live table on a terminal, and plain lines anywhere else."""
+"""Shows a run: a live table on a terminal or in a notebook, and plain lines anywhere else."""
 
+import importlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import IO, Any, Protocol
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from bqfl.launcher.local.progress import RunState, get_pause
+from bqfl.launcher.scoring import describe_accuracies, describe_recall
 from bqfl.node.status.report import describe_condition, get_condition
 
 _LINE_EVERY_S = 2.0
+_REDRAW_EVERY_S = 1.0  # in a notebook, whose page must lay itself out again each time
 _COLOURS = {
     "up": "green",
     "starting": "yellow",
@@ -33,17 +36,16 @@ class View(Protocol):
 
 
 @contextmanager
-def open_view() -> Iterator[View]:
-    console = Console(highlight=False)
-    if console.is_terminal and not console.is_dumb_terminal:
-        with Live(console=console, auto_refresh=False) as live:
+def open_view(stderr: bool = False) -> Iterator[View]:
+    console = Console(highlight=False, stderr=stderr)
+    if console.is_jupyter:
+        yield _NotebookView()
+    elif console.is_terminal and not console.is_dumb_terminal:
+        # Redirecting would move what the program itself prints to the console's stream.
+        with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
             yield _LiveView(live)
     else:
-        yield _PlainView()
-
-
-def _describe_accuracy(snapshot: RunState) -> str:
-    return "-" if snapshot.accuracy is None else f"{snapshot.accuracy:.2%}"
+        yield _PlainView(console.file)
 
 
 class SilentView:
@@ -55,30 +57,33 @@ class SilentView:
 
 
 class _PlainView:
-    def __init__(self) -> None:
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
         self._last_line = ""
         self._print_at = -math.inf
 
     def show(self, snapshot: RunState) -> None:
-        chain, reports = snapshot.chain, snapshot.reports
+        chain, reports, scores = snapshot.chain, snapshot.reports, snapshot.scores
         up = sum(get_condition(report) == "up" for report in reports.values())
         muted = [name for name, report in reports.items() if report.muted]
         parts = [
             f"round {chain.state.round}/{chain.task.rounds}",
             f"height {chain.state.height}",
-            f"accuracy {_describe_accuracy(snapshot)}",
+            describe_accuracies(scores) if scores else "accuracy -",
+            describe_recall(scores.recall, count_max=1) if scores else "",
             f"up {up}/{len(reports)}",
             f"muted {', '.join(muted)}" if muted else "",
             snapshot.miner and f"miner {snapshot.miner}",
             get_pause(reports),
         ]
         line = "  ".join(filter(None, parts))
-        if line != self._last_line and snapshot.seconds >= self._print_at:
+        is_due = snapshot.seconds >= self._print_at or chain.is_finished
+        if line != self._last_line and is_due:
             self._last_line, self._print_at = line, snapshot.seconds + _LINE_EVERY_S
             self.say(f"{snapshot.seconds:6.1f} s  {line}")
 
     def say(self, line: str) -> None:
-        print(line, flush=True)
+        print(line, file=self._file, flush=True)
 
 
 class _LiveView:
@@ -86,13 +91,41 @@ class _LiveView:
         self._live = live
 
     def show(self, snapshot: RunState) -> None:
-        pause = Text(get_pause(snapshot.reports), "yellow")
-        self._live.update(
-            Group(_draw_progress(snapshot), _draw_nodes(snapshot), pause), refresh=True
-        )
+        self._live.update(_draw(snapshot), refresh=True)
 
     def say(self, line: str) -> None:
         self._live.console.print(Text(line))
+
+
+class _NotebookView:
+    """Replaces one output of the cell, again and again. Rich's `Live` would need ipywidgets."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+        self._draw_at = -math.inf
+
+    def show(self, snapshot: RunState) -> None:
+        if snapshot.seconds < self._draw_at and not snapshot.chain.is_finished:
+            return
+        self._draw_at = snapshot.seconds + _REDRAW_EVERY_S
+        if self._output:
+            self._output.update(_draw(snapshot))
+        else:
+            notebook = importlib.import_module("IPython.display")  # the kernel's, and not ours
+            self._output = notebook.display(_draw(snapshot), display_id=True)
+
+    def say(self, line: str) -> None:
+        print(line, flush=True)
+
+
+def _draw(snapshot: RunState) -> Table:
+    page, scores = Table.grid(), snapshot.scores
+    page.add_row(_draw_progress(snapshot))
+    page.add_row(Text(describe_accuracies(scores) if scores else "accuracy -", "bold"))
+    page.add_row(Text(describe_recall(scores.recall) if scores else ""))
+    page.add_row(_draw_nodes(snapshot))
+    page.add_row(Text(get_pause(snapshot.reports), "yellow"))
+    return page
 
 
 def _draw_progress(snapshot: RunState) -> RenderableType:
@@ -102,7 +135,6 @@ def _draw_progress(snapshot: RunState) -> RenderableType:
         ProgressBar(rounds, state.round, width=20),
         f"round {state.round}/{rounds}",
         f"height {state.height}",
-        Text(f"accuracy {_describe_accuracy(snapshot)}", "bold"),
         f"{snapshot.seconds:.0f} s",
     )
     return line

@@ -21,7 +21,7 @@ from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.densities import LowRankMixture
-from bqfl.qnn.scores import Tally
+from bqfl.qnn.scores import Scores, Tally
 from bqfl.qnn.spec import Quantum, Spec
 
 PUBLISHED_TEST_SIZE = 1024  # Zhao reports on the first so many images
@@ -44,6 +44,7 @@ class RunRecord(Struct, kw_only=True):
     density_accuracy: float | None = None
     backdoor_rate: float | None = None
     accuracies: Curve = {}
+    balanced_accuracies: Curve = {}
     losses: Curve = {}
     worker_accuracies: dict[str, float] = {}
     stakes: dict[str, Curve] = {}
@@ -66,8 +67,8 @@ class Examiner:
         self.test = test
         self.encoded = classifier.encode_samples(test)
 
-    def get_accuracy(self, parameters: bytes) -> float:
-        return self.classifier.accuracy(unpack_vector(parameters), self.encoded)
+    def score(self, parameters: bytes) -> Scores:
+        return self.classifier.score(unpack_vector(parameters), self.encoded)
 
 
 def record_chain(
@@ -99,7 +100,9 @@ def record_chain(
         record.losses[round] = statistics.fmean(update.loss for update in accepted.values())
         if round % every == 0 or round == record.rounds:
             if examiner:
-                record.accuracies[round] = examiner.get_accuracy(block.parameters)
+                scores = examiner.score(block.parameters)
+                record.accuracies[round] = scores.accuracy
+                record.balanced_accuracies[round] = scores.balanced_accuracy
             for name, member in after.members.items() if after else ():
                 record.stakes.setdefault(name, {})[round] = member.stake
     record.refused_shares = {name: c["refused"] / c.total() for name, c in standings.items()}
@@ -179,7 +182,7 @@ def _describe_workers(
     classifier, test = examiner.classifier, examiner.encoded
     for name, update in sorted(latest.items()):
         if classifier.spec.strategy != "grad":
-            record.worker_accuracies[name] = examiner.get_accuracy(update.values)
+            record.worker_accuracies[name] = examiner.score(update.values).accuracy
         elif (is_own := np.array(update.label_counts)[test.labels] > 0).any():
             shared = unpack_vector(end.state.parameters)
             record.worker_accuracies[name] = classifier.accuracy(shared, test.take(is_own))

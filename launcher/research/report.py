@@ -1,6 +1,7 @@
 """The report on one task, from a run's folder or from one party's home."""
 
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -17,6 +18,7 @@ from bqfl.launcher.research.record import Curve, Examiner
 from bqfl.node.errors import MissingInput
 from bqfl.node.status.chains import StoredChain
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.scores import get_guessing
 
 ShowProgress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
@@ -31,6 +33,7 @@ class _Result(NamedTuple):
     recall: dict[str, float]
     parameter_count: int
     accuracies: Curve
+    balanced_accuracies: Curve
 
 
 class Report:
@@ -47,7 +50,11 @@ class Report:
         self._system = record.task["strategy"]
         self._results = {
             self._system: _Result(
-                record.accuracy, record.recall, record.parameter_count, record.accuracies
+                record.accuracy,
+                record.recall,
+                record.parameter_count,
+                record.accuracies,
+                record.balanced_accuracies,
             )
         }
         self._alone_note = ""
@@ -62,23 +69,24 @@ class Report:
         alone, examiner = Alone(self._stored, self._task.end.state.height), self._examiner
         if examiner is None:
             raise UserError(f"{self.caveats[0]} Drop --alone, or get that file.")
-        accuracies = {}
+        accuracies, balanced = {}, {}
         models, every = alone.train(), max(1, alone.rounds // _CHECKPOINTS)
         model = next(models)
         with show_progress(alone.rounds) as on_round:
             for round, model in enumerate(models, 1):
                 if round % every == 0 or round == alone.rounds:
-                    accuracies[round] = alone.score_model(model, examiner.encoded).accuracy
+                    scores = alone.score_model(model, examiner.encoded)
+                    accuracies[round], balanced[round] = scores.accuracy, scores.balanced_accuracy
                 on_round()
         scores = alone.score_model(model, examiner.encoded)
-        result = _Result(scores.accuracy, scores.recall, len(model), accuracies)
+        result = _Result(scores.accuracy, scores.recall, len(model), accuracies, balanced)
         self._results = {"federation": self._results[self._system], "alone": result}
         self._alone_note = f" Beside it is {alone.describe()}, with no privacy noise."
 
     def draw(self, model: DelayModel) -> list[Exhibit]:
         systems = {self._system: [self._record]}
         exhibits = [
-            *(self._draw_scores() if self._examiner else ()),
+            *(self._draw_scores(self._examiner.test) if self._examiner else ()),
             figures.draw_loss(systems),
             figures.draw_workers(systems, self._samples),
             *figures.draw_stake(systems),
@@ -114,35 +122,50 @@ class Report:
         name = f"the {len(stored.reference.labels):,} reference samples"
         return Examiner(classifier, stored.reference), name
 
-    def _draw_scores(self) -> Iterator[Exhibit]:
+    def _draw_scores(self, test: Samples) -> Iterator[Exhibit]:
         results, note = self._results, f"On {self._samples}.{self._alone_note}"
+        guessing = get_guessing(test.labels)
         yield Table(
             "Final accuracy",
-            note,
-            ("system", "accuracy (%)", "balanced accuracy (%)", "rounds", "parameters"),
+            f"{note} Guessing is always naming the commonest class.",
+            (
+                *("system", "accuracy (%)", "guessing (%)"),
+                *("balanced accuracy (%)", "guessing, balanced (%)", "rounds", "parameters"),
+            ),
             [
                 (
                     name,
                     summarise([result.accuracy]),
+                    summarise([guessing.accuracy]),
                     summarise([statistics.fmean(result.recall.values())]),
+                    summarise([guessing.balanced_accuracy]),
                     self._record.rounds,
                     f"{result.parameter_count:,}",
                 )
                 for name, result in results.items()
             ],
         )
-        columns = ("class", "recall (%)", "recall alone (%)")[: 1 + len(results)]
+        columns = ("class", "samples", *("recall (%)", "recall alone (%)")[: len(results)])
+        sizes = Counter(self._stored.spec.classes[label] for label in test.labels)
         rows = [
-            (name, *(summarise([result.recall[name]]) for result in results.values()))
+            (name, sizes[name], *(summarise([result.recall[name]]) for result in results.values()))
             for name in self._record.recall
         ]
         yield Table("Recall by class", f"{note} Balanced accuracy is their mean.", columns, rows)
         if len(results) > 1 and len(rows) <= _BARS_MAX:
             bars = {name: figures.pool([result.recall], 100) for name, result in results.items()}
             yield Chart("Recall together and alone", note, "class", "recall (%)", {"": bars})
-        curves = {n: figures.pool([r.accuracies], 100) for n, r in results.items() if r.accuracies}
-        panels = {self._system: curves} if curves else {}
-        yield Chart("Test accuracy by round", note, "round", "accuracy (%)", panels)
+        plain = {name: result.accuracies for name, result in results.items()}
+        balanced = {name: result.balanced_accuracies for name, result in results.items()}
+        yield self._draw_curves("Test accuracy", note, plain, guessing.accuracy)
+        yield self._draw_curves("Balanced accuracy", note, balanced, guessing.balanced_accuracy)
+
+    def _draw_curves(self, name: str, note: str, curves: dict[str, Curve], guessed: float) -> Chart:
+        rounds = sorted({round for curve in curves.values() for round in curve})
+        curves = {"guessing": dict.fromkeys(rounds, guessed)} | curves
+        series = {key: figures.pool([curve], 100) for key, curve in curves.items() if curve}
+        panels = {self._system: series} if series else {}
+        return Chart(f"{name} by round", note, "round", "accuracy (%)", panels)
 
     def _explain_gaps(self) -> Iterator[str]:
         record, heights, kept = self._record, self._task.heights, self._task.kept

@@ -12,6 +12,7 @@ from bqfl.node.core.limits import BATCH_BLOCKS_MAX
 from bqfl.node.observer.model import Model
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.store import Store
+from bqfl.qnn.scores import Scores
 
 _POINTS_MAX = 400  # however long the task
 _EVALUATIONS_MAX = 40
@@ -21,8 +22,9 @@ class Point(NamedTuple):
     height: int
     round: int
     loss: float | None
-    accuracy: float | None
     block_seconds: float | None
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
 
 
 class Curve:
@@ -30,6 +32,7 @@ class Curve:
 
     def __init__(self, model: Model | None) -> None:
         self.points: list[Point] = []
+        self.scores: Scores | None = None  # at the latest round that was evaluated
         self._model = model
         self._began_at = self._scanned = 0
 
@@ -45,24 +48,29 @@ class Curve:
         for height in range(self._scanned + 1, min(state.height, self._scanned + 20 * stride) + 1):
             self._scanned, round = height, stored.get_header(height).rounds_trained
             if round > self._last_round and (round % stride == 0 or round == rounds):
-                block, accuracy = stored.store.get_commit(height).block, None
-                if round == rounds or round % evaluate_every == 0 or not self.points:
-                    accuracy = self._evaluate(block.parameters, round == rounds)
+                block = stored.store.get_commit(height).block
                 losses = [read(update, Update).loss for update in block.updates]
                 loss = float(np.median(losses)) if losses else None
-                seconds = _get_block_seconds(stored.store, height)
-                self._add(Point(height, round, loss, accuracy, seconds))
+                point = Point(height, round, loss, _get_block_seconds(stored.store, height))
+                if round == rounds or round % evaluate_every == 0 or not self.points:
+                    point = self._evaluate(point, block.parameters, is_last=round == rounds)
+                self._add(point)
         if chain.is_finished and self._scanned >= state.height and self._last_round < state.round:
-            accuracy = self._evaluate(state.parameters, is_last=True)  # its block is not kept
-            self._add(Point(state.height, state.round, None, accuracy, None))
+            point = Point(state.height, state.round, None, None)  # its block is not kept
+            self._add(self._evaluate(point, state.parameters, is_last=True))
 
     @property
     def _last_round(self) -> int:
         return self.points[-1].round if self.points else 0
 
-    def _evaluate(self, parameters: bytes, is_last: bool) -> float | None:
-        model = self._model
-        return model.get_accuracy(unpack_vector(parameters), on_all=is_last) if model else None
+    def _evaluate(self, point: Point, parameters: bytes, is_last: bool) -> Point:
+        if self._model is None:
+            return point
+        tester = self._model.tester
+        self.scores = scores = (tester.score if is_last else tester.estimate)(
+            unpack_vector(parameters)
+        )
+        return point._replace(accuracy=scores.accuracy, balanced_accuracy=scores.balanced_accuracy)
 
     def _add(self, point: Point) -> None:
         if len(self.points) >= _POINTS_MAX:  # the task was lengthened

@@ -30,8 +30,13 @@ class Metrics(Collector):
         yield GaugeMetricFamily("bqfl_task", "The current task, from 1", view.task)
         yield GaugeMetricFamily("bqfl_round", "Rounds finished in this task", view.round)
         yield GaugeMetricFamily("bqfl_paused", "1 while the chain is waiting", bool(view.waiting))
-        if view.accuracy is not None:
-            yield GaugeMetricFamily("bqfl_accuracy", "At the latest evaluation", view.accuracy)
+        for field in ("accuracy", "balanced_accuracy"):
+            if (value := getattr(view, field)) is not None:
+                yield GaugeMetricFamily(f"bqfl_{field}", "At the latest evaluation", value)
+        recall = GaugeMetricFamily("bqfl_recall", "Accuracy within each class", labels=["class"])
+        for name, share in view.recall.items():
+            recall.add_metric([name], share)
+        yield recall
         for field in ("up", "stake", "reputation"):
             family = GaugeMetricFamily(
                 f"bqfl_member_{field}", f"Each member's {field}", labels=["member"]

@@ -3,6 +3,7 @@
 from bqfl.node.status.chains import StoredChain
 from bqfl.qnn.arrays import Floats
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.testing import Tester
 
 
 class Model:
@@ -13,7 +14,7 @@ class Model:
         path = stored.files.test_path
         test = Samples.load(path) if path.exists() else self.reference
         self.test_name = "test set" if path.exists() else "reference set"
-        self._test = self.classifier.encode_samples(test)
+        self.tester = Tester(self.classifier, test)
         self._compiled_size = 0
 
     def warm_up(self, parameters: Floats) -> None:
@@ -21,7 +22,3 @@ class Model:
         if len(parameters) != self._compiled_size:
             self._compiled_size = len(parameters)
             self.classifier.predict(parameters, self.classifier.reference.inputs[:1])
-
-    def get_accuracy(self, parameters: Floats, on_all: bool) -> float:
-        samples = self._test if on_all else self._test.subsample()
-        return self.classifier.accuracy(parameters, samples)

@@ -59,6 +59,11 @@ class MemberView(BaseModel):
     lacks: str = Field(description="What it says that it needs in order to work on the task.")
 
 
+class GuessingView(BaseModel):
+    accuracy: float
+    balanced_accuracy: float
+
+
 class ChainView(Answered):
     """The chain as it is now."""
 
@@ -68,6 +73,9 @@ class ChainView(Answered):
     rounds: int
     finished: bool
     accuracy: float | None = Field(description="At the latest round that was evaluated.")
+    balanced_accuracy: float | None = Field(description="The mean of `recall`.")
+    recall: dict[str, float] = Field(description="The accuracy within each class.")
+    guessing: GuessingView | None = Field(description="What naming the commonest class gets.")
     waiting: str = Field(description="Why the chain is paused; empty if it is not.")
     members: list[MemberView]
     block: dict[str, Any] | None

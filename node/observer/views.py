@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from msgspec.structs import asdict
+
 from bqfl.node.observer.follower import ChainFollower, Tip
-from bqfl.node.observer.schemas import ChainView, MemberView
+from bqfl.node.observer.schemas import ChainView, GuessingView, MemberView
 from bqfl.node.status.explorer import describe_task
 from bqfl.node.status.report import describe_wait, read_report
 from bqfl.node.storage.task_files import get_spec
@@ -14,10 +16,7 @@ _GATES_SHOWN_MAX = 400
 
 def describe_chain(follower: ChainFollower) -> ChainView:
     tip, report = follower.tip, read_report(follower.home)
-    chain = tip.chain
-    accuracies = (
-        point.accuracy for point in reversed(tip.curve.points) if point.accuracy is not None
-    )
+    chain, scores = tip.chain, tip.curve.scores
     return ChainView(
         task=chain.state.task_number,
         height=chain.state.height,
@@ -27,7 +26,10 @@ def describe_chain(follower: ChainFollower) -> ChainView:
         round=chain.state.round,
         rounds=chain.task.rounds,
         finished=chain.is_finished,
-        accuracy=next(accuracies, None),
+        accuracy=scores.accuracy if scores else None,
+        balanced_accuracy=scores.balanced_accuracy if scores else None,
+        recall=scores.recall if scores else {},
+        guessing=GuessingView(**asdict(scores.guessing)) if scores else None,
         waiting=describe_wait(report.waiting_reason, report.waiting_for)
         if report.waiting_reason
         else "",

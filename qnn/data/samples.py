@@ -1,5 +1,4 @@
 import hashlib
-import math
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -9,7 +8,6 @@ from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.npy import Npz, explain_damage
 from bqfl.qnn.data.schema import Column
 
-_GLANCE_MAX = 2000
 _DIGEST_BLOCKS = 16  # so that no whole copy is made
 
 
@@ -21,10 +19,6 @@ class Samples(NamedTuple):
 
     def take(self, selection: Array | slice) -> Self:
         return type(self)(self.inputs[selection], self.labels[selection])
-
-    def subsample(self) -> Self:
-        """Evenly spaced samples, few enough to test a model on while it trains."""
-        return self.take(slice(None, None, math.ceil(len(self.labels) / _GLANCE_MAX)))
 
     def digest(self) -> bytes:
         hasher = hashlib.sha256(repr(self.inputs.shape).encode())

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
@@ -183,6 +184,41 @@ def test_a_home_of_the_first_format_is_compared_too(tmp_path):
     assert reported == pytest.approx([100 * scores.accuracy for scores in both], abs=0.01)
 
 
+@pytest.mark.parametrize(("which", "rounds"), [({"task": 1}, 12), ({}, 20), ({"height": 3}, 3)])
+def test_history_has_each_round_of_its_own_task(run, which, rounds):
+    with bqfl.open_chain(run, **which) as chain:
+        history = pd.DataFrame(chain.history(chain.test_path))
+        assert list(history["round"]) == list(range(1, rounds + 1)) and chain.round == rounds
+        sent = [chain.block(height)["updates"][0]["loss"] for height in history.height]
+        assert list(history.loss) == sent and set(history.accepted) == {1}
+        assert history.accuracy.iloc[-1] == chain.evaluate().accuracy
+
+
+def test_the_best_model_is_chosen_on_the_samples_given(run, tmp_path):
+    with bqfl.open_chain(run, task=1) as chain:
+        rows = np.random.default_rng(0).normal(0.7, 1, (500, 3))
+        with bqfl.open_chain(run, height=1) as first:
+            wanted = rows, first.predict(rows).labels  # what only the first model would say
+        with chain.best(wanted) as best:
+            assert (best.task, best.round, best.model_hash) == (1, 1, first.model_hash)
+            assert best.evaluate(wanted).accuracy == 1 > chain.evaluate(wanted).accuracy
+            best.export(tmp_path / "best.npz")
+    with bqfl.open_chain(copy_home(run, tmp_path / "home")) as chain, chain.best() as best:
+        with pytest.raises(bqfl.ERRORS, match="no test set"):
+            chain.evaluate()
+        scores = [row["balanced_accuracy"] for row in chain.history(chain.reference_path)]
+        assert best.evaluate(chain.reference_path).balanced_accuracy == max(scores)
+
+
+def test_history_says_which_rounds_a_pruned_home_lacks(run, tmp_path):
+    home = copy_home(run, tmp_path / "home", keep_blocks=8)
+    with bqfl.open_chain(home) as chain, pytest.warns(match="13 of the 20 rounds are left out"):
+        assert [row["round"] for row in chain.history()] == list(range(14, 21))
+    warned = pytest.warns(match="12 of the 12 rounds")
+    with bqfl.open_chain(home, task=1) as chain, warned, chain.best() as best:
+        assert best.model_hash == chain.model_hash
+
+
 def test_a_report_holds_only_its_own_task(run):
     for task, folder, classes, rounds in ((1, run / "tasks/1", "xyz", 12), (2, run, "pq", 20)):
         assert "keeps" not in invoke("report", run, *(["--task", 1] * (task == 1))).stderr
@@ -192,6 +228,11 @@ def test_a_report_holds_only_its_own_task(run):
             assert get_rounds(run, name) == list(range(1, rounds + 1))
         last = read_rows(run, "test-accuracy-by-round")[-1]
         assert float(last["accuracy (%)"]) == pytest.approx(100 * summary["accuracy"])
+        (final,) = read_rows(run, "final-accuracy")
+        guessed = [float(final[key]) / 100 for key in ("guessing (%)", "guessing, balanced (%)")]
+        assert guessed == pytest.approx(list(summary["guessing"].values()), abs=1e-4)
+        last = read_rows(run, "balanced-accuracy-by-round")[-1]
+        assert float(last["accuracy (%)"]) == pytest.approx(100 * summary["balanced_accuracy"])
         page = (run / "report/report.html").read_text()
         assert summary["model_hash"][:16] in page and f"{task}.csv" in page
 

@@ -4,14 +4,17 @@ import json
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
-from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_score, recall_score
 
 import bqfl
 from bqfl.launcher.cli import bqfl as command
 from bqfl.launcher.local.diagnosis import diagnose, is_poor
 from bqfl.ledger.records import Outcome
+from bqfl.qnn import testing
+from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.scores import Tally
 from bqfl.qnn.spec import Convolutional, Inputs, Privacy, Spec
 
@@ -56,6 +59,20 @@ def test_evaluate_agrees_with_the_summary(run):
     assert summary["balanced_accuracy"] == scores["balanced_accuracy"] == pytest.approx(2 / 3)
     assert (summary["accuracy"], summary["test_size"]) == (scores["accuracy"], scores["size"])
     assert len(summary["warnings"]) == 1
+    guessing = {"accuracy": 60 / 126, "balanced_accuracy": 1 / 3}
+    assert summary["guessing"] == scores["guessing"] == guessing
+    printed = CliRunner().invoke(command, ["evaluate", str(run), "--data", str(run / "test.npz")])
+    assert "(guessing 47.62%), balanced accuracy 66.67% (guessing 33.33%)" in printed.stdout
+
+
+def test_a_subsample_keeps_the_rare_class_and_the_true_accuracy(run):
+    rows, names = draw([9000, 990, 10], 2)
+    with bqfl.open_chain(run) as chain:
+        tester = testing.Tester(chain.stored.classifier, Samples(rows, names.astype(int) - 1))
+        whole, estimate = tester.score(chain.parameters), tester.estimate(chain.parameters)
+    assert [row["size"] for row in estimate.by_class] == [1000, 990, 10]
+    assert estimate.accuracy == pytest.approx(whole.accuracy)
+    assert estimate.guessing == whole.guessing
 
 
 def test_scaling_and_classes_come_from_the_chain(run, tmp_path):
@@ -72,7 +89,7 @@ def test_scaling_and_classes_come_from_the_chain(run, tmp_path):
             numbered,
             (rows, labels),
         ):
-            assert chain.evaluate(data) == (20, 1, 1, {"2": 1})
+            assert chain.evaluate(data)[:4] == (20, 1, 1, {"2": 1})
         with pytest.raises(bqfl.ERRORS, match="line 2: 'emu' is not one of the task's classes"):
             chain.evaluate(write(tmp_path / "odd.csv", "a,b,kind", *rows.T, ["emu"] * 20))
         with pytest.raises(bqfl.ERRORS, match="has 28 x 28 values a sample"):
@@ -84,6 +101,10 @@ def test_scores_match_scikit_learn():
     scores = Tally("abc", labels, predictions).scores
     assert scores.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels, predictions))
     assert list(scores.recall.values()) == list(recall_score(labels, predictions, average=None))
+    by_class, confusion = pd.DataFrame(scores.by_class), pd.DataFrame(scores.confusion)
+    assert list(by_class.precision) == list(precision_score(labels, predictions, average=None))
+    assert list(confusion.index) == list(confusion.columns) == list(by_class["class"]) == [*"abc"]
+    assert confusion.to_numpy().tolist() == confusion_matrix(labels, predictions).tolist()
 
 
 def test_guessing_is_known_for_chance_and_a_modest_model_is_not():

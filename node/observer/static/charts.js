@@ -22,7 +22,7 @@ function plot(id, traces, axes) {
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { color: colour("dim"), size: 11 },
     margin: { l: 50, r: 34, t: 6, b: 34 },
-    legend: { x: 0.97, xanchor: "right", y: 0.5 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     xaxis: axis({ title: { text: "round", standoff: 4 }, showgrid: false }),
     ...axes,
   };
@@ -34,7 +34,11 @@ export const refreshCharts = coalesce(async () => {
   const right = axis({ overlaying: "y", side: "right", showgrid: false, rangemode: "tozero", tickmode: "auto" });
   plot(
     "learning",
-    [trace("accuracy", 100, "accuracy", "good"), trace("loss", 1, "loss", "warm", { yaxis: "y2" })],
+    [
+      trace("accuracy", 100, "accuracy", "good"),
+      trace("balanced_accuracy", 100, "balanced", "cool"),
+      trace("loss", 1, "loss", "warm", { yaxis: "y2" }),
+    ],
     { yaxis: axis({ ticksuffix: "%", range: [0, 102] }), yaxis2: right },
   );
   plot("times", [trace("block_seconds", 1000, "block time", "cool")], {

@@ -16,8 +16,21 @@ function getPost(block, name) {
   return line;
 }
 
+function showScore(id, score, guessed) {
+  $(id).textContent = percent(score);
+  $(id).className = score > guessed ? "accepted" : "late";
+  $(`${id}-guessed`).textContent = `guessing ${percent(guessed)}`;
+}
+
+function showScores({ accuracy, balanced_accuracy, recall, guessing }) {
+  showScore("accuracy", accuracy, guessing.accuracy);
+  showScore("balanced", balanced_accuracy, guessing.balanced_accuracy);
+  const lowestFirst = Object.entries(recall).sort(([, one], [, other]) => one - other);
+  fillTable($("recall"), [], lowestFirst.map(([name, share]) => [name, bar(share, percent(share))]));
+}
+
 function show(chain) {
-  $("accuracy").textContent = chain.accuracy === null ? "-" : percent(chain.accuracy);
+  if (chain.guessing) showScores(chain);
   $("round").textContent = `${chain.round} / ${chain.rounds}`;
   $("height").textContent = chain.height;
   $("model").textContent = chain.model_hash.slice(0, 8);
