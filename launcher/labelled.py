@@ -15,8 +15,10 @@ from bqfl.node.errors import NodeError
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, get_spec
+from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.files import read_array, read_file
 from bqfl.qnn.data.overlap import Rows, find_copies
+from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, to_samples
 from bqfl.qnn.data.samples import Samples
@@ -59,12 +61,13 @@ def read_labelled(data: str | Path, label: str | None, stored: StoredChain) -> R
     """Whatever `--data` takes. Of data that has a test set of its own, only that."""
     path, name = Path(data), str(data).lower()
     shape, columns = stored.reference.inputs.shape[1:], stored.spec.inputs.columns
+    images = ImageFormat(shape, None, stored.spec.classes) if is_image(shape) else None
     if name in NAMES:
         class_count = min(len(stored.spec.classes), 8 if name == SAMPLE else 10)
         dataset = load_published(name, class_count)
         raw: Raw | None = _name_labels(name, dataset.test, dataset.classes)
     else:
-        raw = _read_stored(path) or (read_test_part(path) if path.exists() else None)
+        raw = _read_stored(path) or (read_test_part(path, images) if path.exists() else None)
     if raw and label is not None:
         raise UserError(f"{data} is not a table, so it has no column {label!r}; drop --label")
     if not raw and label is None:

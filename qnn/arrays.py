@@ -16,6 +16,10 @@ def is_image(sample_shape: tuple[int, ...]) -> bool:
     return len(sample_shape) > 1
 
 
+def is_colour(sample_shape: tuple[int, ...]) -> bool:
+    return len(sample_shape) == 3
+
+
 def dot(first: Array, second: Array) -> float:
     """`np.dot` rounds differently from one BLAS to the next, which would change the model."""
     return float(np.multiply(first, second, dtype=np.float64).sum())

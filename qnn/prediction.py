@@ -47,7 +47,9 @@ def frame_drawing(drawing: Array, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.uint8)
     ink = picture.crop(box)
     scale = _DIGIT_BOX_SHARE * min(shape) / max(ink.size)
-    small = resize(ink, (max(1, round(ink.height * scale)), max(1, round(ink.width * scale))))
+    small = resize(
+        np.asarray(ink), (max(1, round(ink.height * scale)), max(1, round(ink.width * scale)))
+    )
     weights = small + 1e-9
     centre = [np.average(axis, weights=weights) for axis in np.indices(small.shape)]
     top, left = (round(size / 2 - middle) for size, middle in zip(shape, centre, strict=True))

@@ -47,7 +47,7 @@ def read_shard(source: Source, task: SharedTask, party: Party | None = None) -> 
         raw = kept
     else:
         raw = read_file(Path(source.data), source.label, shape, spec.inputs.columns)
-        if test := read_test_part(Path(source.data)):
+        if test := read_test_part(Path(source.data), None):
             raw = raw._replace(left_out=(*raw.left_out, f"its {len(test.inputs):,} test samples"))
     samples = to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
     shard = samples.take(np.isin(samples.labels, _choose_classes(source.classes, spec)))

@@ -1,7 +1,6 @@
 """Checks the samples in a request, and gives them the model's shape."""
 
 import numpy as np
-from PIL import Image
 
 from bqfl.node.observer.schemas import Sample
 from bqfl.qnn.arrays import Array
@@ -60,4 +59,4 @@ def _to_image(values: Array, shape: tuple[int, ...], is_drawing: bool) -> Array:
     if max(values.shape) > SIDE_PIXELS_MAX:
         raise LearningError(f"give an image of at most {SIDE_PIXELS_MAX:,} pixels to a side")
     pixels = to_pixels(values, "it")
-    return frame_drawing(pixels, shape) if is_drawing else resize(Image.fromarray(pixels), shape)
+    return frame_drawing(pixels, shape) if is_drawing else resize(pixels, shape)

@@ -10,6 +10,7 @@ from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.array_files import check_arrays
 from bqfl.qnn.data.limits import check_file_size, show_shape
 from bqfl.qnn.data.overlap import Rows, find_copies
+from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.raw import Raw, conform, find_classes, to_samples
 from bqfl.qnn.data.samples import Dataset
 from bqfl.qnn.data.sources import holds_arrays, read_arrays, read_test_part
@@ -34,8 +35,10 @@ def load_own(path: Path, label: str | None, seed: int, seen: Iterable[Rows] = ()
         )
     classes = find_classes(raw)
     train = to_samples(raw, classes)
-    if own_test := read_test_part(path):
-        test = to_samples(conform(own_test, train.inputs.shape[1:], ()), classes)
+    shape = train.inputs.shape[1:]
+    images = ImageFormat(shape, raw.pixel_range, classes) if is_image(shape) else None
+    if own_test := read_test_part(path, images):
+        test = to_samples(conform(own_test, shape, (), raw.pixel_range), classes)
     else:
         is_seen = np.zeros(len(train.labels), bool)
         for rows in seen:
@@ -50,8 +53,9 @@ def read_file(
     shape: tuple[int, ...] = (),
     columns: Sequence[str] = (),
     is_labelled: bool = True,
+    images: ImageFormat | None = None,
 ) -> Raw:
-    """`shape` and `columns` are the task's, if it exists already."""
+    """`shape`, `columns` and `images` are the task's, if it exists already."""
     suffix = path.suffix.lower()
     if not path.exists():
         raise LearningError(f"{path} does not exist; check the path")
@@ -60,7 +64,9 @@ def read_file(
         raise LearningError(f"{path} is a spreadsheet; save it as CSV UTF-8")
     if not holds_arrays(path):
         return read_table(path, label, columns, is_labelled)
-    raw = read_arrays(path, shape)
+    raw = read_arrays(
+        path, images or (ImageFormat(shape) if is_image(shape) else None), is_labelled
+    )
     if label is not None:
         raise LearningError(f"{path} is not a table, so it has no column {label!r}; drop --label")
     return raw
@@ -75,4 +81,7 @@ def read_array(samples: ArrayLike, labels: ArrayLike | None = None) -> Raw:
         raise LearningError(
             f"the samples are not an array ({error!s:.100}); give numbers, in rows of one length"
         ) from error
-    return check_arrays("the array", inputs, None if labels is None else np.asarray(labels, str))
+    names = None if labels is None else np.asarray(labels)
+    if names is not None and names.dtype == object:
+        names = names.astype(str)
+    return check_arrays("the array", inputs, names)

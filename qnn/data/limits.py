@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from bqfl.qnn.arrays import is_image
 from bqfl.qnn.errors import LearningError
 
 FILE_BYTES_MAX = 1 << 30
@@ -34,8 +35,8 @@ def read_whole(path: Path) -> bytes:
 
 
 def check_claim(path: Path, shape: tuple[int, ...], value_bytes: int, file_bytes: int) -> None:
-    """Judges an array by its header. All but grey images will be worked on as float64."""
-    needed = math.prod(shape) * max(value_bytes, 1 if len(shape) == 3 else 8)
+    """Judges an array by its header. All but images will be worked on as float64."""
+    needed = math.prod(shape) * max(value_bytes, 1 if is_image(shape[1:]) else 8)
     earned = min(_GROWTH_MAX * file_bytes, MEMORY_BYTES_MAX)
     if needed > (allowed := max(_MEMORY_BYTES_FREE, earned, file_bytes)):
         raise LearningError(

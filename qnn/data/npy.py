@@ -40,6 +40,11 @@ def read_npy(file: IO[bytes], path: Path, file_bytes: int) -> Array:
     )
     if min(shape, default=0) < 0:
         raise ValueError("its shape is negative")
+    if dtype.hasobject:
+        raise LearningError(
+            f"{path} holds Python objects, which are not safe to load; "
+            "save labels with .astype(str), and samples as numbers in one shape"
+        )
     check_claim(path, shape, dtype.itemsize, file_bytes)
     file.seek(0)
     return npy.read_array(file)

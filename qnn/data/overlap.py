@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bqfl.qnn.arrays import Array
+from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.raw import fold
 
 
@@ -26,7 +26,7 @@ def may_overlap(first: Rows, second: Rows) -> bool:
         halves = (np.array_split(values, min(2, values.shape[1]), axis=1) for values in aligned)
         return any(_match(*pair).any() for pair in zip(*halves, strict=True))
     # Images may have been resized or laid out as a table, and unnamed columns dropped.
-    is_one_kind = first.inputs.ndim == second.inputs.ndim
+    is_one_kind = is_image(first.inputs.shape[1:]) == is_image(second.inputs.shape[1:])
     is_one_size = first.inputs[:1].size == second.inputs[:1].size
     return is_one_size or (is_one_kind and not (first.columns and second.columns))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bqfl.qnn.arrays import Array, is_image
-from bqfl.qnn.data.pixels import fit_images
+from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
 
@@ -21,12 +21,13 @@ class Raw(NamedTuple):
     """Samples as they were read, with labels still as text."""
 
     path: Path | str
-    inputs: Array  # float [row, feature] for a table; uint8 [image, height, width]
+    inputs: Array  # float [row, feature] for a table, or else images
     labels: Sequence[str] | None
     columns: tuple[str, ...] = ()  # none if the file does not name its features
     locate: Callable[[int], str] = lambda index: f"row {index + 1}"
     label_column: str = ""
     left_out: tuple[str, ...] = ()  # parts of the file that were not read, in words
+    pixel_range: PixelRange | None = None  # what black and white stand for, in deeper images
 
 
 def spell(name: object) -> str:
@@ -78,7 +79,9 @@ def to_samples(raw: Raw, classes: Sequence[str]) -> Samples:
     return Samples(raw.inputs, np.array([known[label] for label in labels], np.int32))
 
 
-def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
+def conform(
+    raw: Raw, shape: tuple[int, ...], columns: Sequence[str], pixel_range: PixelRange | None = None
+) -> Raw:
     """Gives the inputs the task's shape: columns in its order, or images at its size."""
     inputs = raw.inputs
     if columns and raw.columns:
@@ -87,13 +90,14 @@ def conform(raw: Raw, shape: tuple[int, ...], columns: Sequence[str]) -> Raw:
             raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
         inputs = inputs[:, [position[fold(name)] for name in columns]]
     elif is_image(shape):
-        inputs = fit_images(inputs, shape, raw.path)
+        form, is_labelled = ImageFormat(shape, pixel_range), raw.labels is not None
+        inputs = fit_images(inputs, form, raw.path, raw.pixel_range, is_labelled)
     if inputs.shape[1:] != shape:
         found, expected = (" x ".join(map(str, s)) for s in (inputs.shape[1:], shape))
         raise LearningError(
             f"{raw.path} has {found} values a sample, and the task takes {expected}"
         )
-    return raw._replace(inputs=inputs, columns=tuple(columns))
+    return raw._replace(inputs=inputs, columns=tuple(columns), pixel_range=pixel_range)
 
 
 def _get_labels(raw: Raw) -> Sequence[str]:

@@ -1,16 +1,15 @@
 """Finds the images or arrays at a path, and the test set that comes with them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from bqfl.qnn.arrays import is_image
-from bqfl.qnn.data.array_files import find_idx, read_idx_pair, read_npz, read_numpy
-from bqfl.qnn.data.images import SUFFIXES, read_image
-from bqfl.qnn.data.raw import Raw, spell
+from bqfl.qnn.data.array_files import find_idx, read_idx_pair, read_npz_test, read_numpy
+from bqfl.qnn.data.folders import survey
+from bqfl.qnn.data.images import SUFFIXES, read_images
+from bqfl.qnn.data.pixels import ImageFormat, choose_format, fit_images
+from bqfl.qnn.data.raw import Raw
 from bqfl.qnn.errors import LearningError
-
-_IMAGE_SHAPE = (28, 28)
 
 
 def holds_arrays(path: Path) -> bool:
@@ -19,36 +18,52 @@ def holds_arrays(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in suffixes or "idx3" in path.name
 
 
-def read_arrays(path: Path, shape: tuple[int, ...]) -> Raw:
-    shape, suffix = shape if is_image(shape) else _IMAGE_SHAPE, path.suffix.lower()
+def read_arrays(path: Path, form: ImageFormat | None, is_labelled: bool) -> Raw:
+    """Images come in the task's format, or with none in the one that suits them."""
     if path.is_dir():
         idx = find_idx(path, "train")
-        return read_idx_pair(idx) if idx else _read_images(path, shape)
-    if suffix in SUFFIXES:
-        return Raw(path, read_image(path, shape)[None], None, (), lambda _: path.name)
-    return read_numpy(path) if suffix in (".npy", ".npz") else read_idx_pair(path)
+        return _fit(read_idx_pair(idx), form) if idx else _read_folder(path, form, is_labelled)
+    if path.suffix.lower() in SUFFIXES:
+        return _read_files(path.parent, [Path(path.name)], None, form)._replace(path=path)
+    is_numpy = path.suffix.lower() in (".npy", ".npz")
+    return _fit(read_numpy(path) if is_numpy else read_idx_pair(path), form)
 
 
-def read_test_part(path: Path) -> Raw | None:
-    if path.is_dir() and (idx := find_idx(path, "t10k", "test")):
-        return read_idx_pair(idx)
-    return read_npz(path, ["x_test"], ["y_test"]) if path.suffix.lower() == ".npz" else None
+def read_test_part(path: Path, form: ImageFormat | None) -> Raw | None:
+    """The labelled samples that the data sets aside for testing, if it does."""
+    if not path.is_dir():
+        raw = read_npz_test(path) if path.suffix.lower() == ".npz" else None
+        return raw and _fit(raw, form)
+    if idx := find_idx(path, "t10k", "test"):
+        return _fit(read_idx_pair(idx), form)
+    test = {} if find_idx(path, "train") else survey(path, form.classes if form else ()).test
+    return _read_files(path, list(test), list(test.values()), form) if test else None
 
 
-def _read_images(folder: Path, shape: tuple[int, ...]) -> Raw:
-    found = [path.relative_to(folder) for path in sorted(folder.rglob("*"))]
-    files = [
-        path
-        for path in found
-        if path.suffix.lower() in SUFFIXES and not any(p.startswith(".") for p in path.parts)
-    ]
-    if not files:
+def _read_folder(path: Path, form: ImageFormat | None, is_labelled: bool) -> Raw:
+    """Without labels, every image in it counts."""
+    folder = survey(path, form.classes if form else ())
+    if not is_labelled:
+        return _read_files(path, folder.images, None, form)
+    if not folder.train:
         raise LearningError(
-            f"{folder} holds no images; give it one folder of images for each class"
+            f"{path} has no classes to train on; put the images in one folder for each class, "
+            "within train and test if you have those"
         )
-    images = np.array([read_image(folder / file, shape) for file in files])
-    is_labelled = all(len(file.parts) > 1 for file in files)
-    labels = [spell(file.parent.name) for file in files] if is_labelled else None
-    others = sum((folder / path).is_file() for path in found) - len(files)
-    left_out = (f"{others:,} hidden files, or files that are not images",) if others else ()
-    return Raw(folder, images, labels, (), lambda index: str(files[index]), left_out=left_out)
+    raw = _read_files(path, list(folder.train), list(folder.train.values()), form)
+    return raw._replace(left_out=folder.left_out)
+
+
+def _read_files(
+    folder: Path, files: Sequence[Path], labels: Sequence[str] | None, form: ImageFormat | None
+) -> Raw:
+    images, form = read_images([folder / file for file in files], form)
+    return Raw(folder, images, labels, locate=lambda i: str(files[i]), pixel_range=form.pixel_range)
+
+
+def _fit(raw: Raw, form: ImageFormat | None) -> Raw:
+    if not is_image(raw.inputs.shape[1:]):
+        return raw
+    form = form or choose_format(raw.inputs)
+    inputs = fit_images(raw.inputs, form, raw.path, is_labelled=raw.labels is not None)
+    return raw._replace(inputs=inputs, pixel_range=form.pixel_range)

@@ -5,18 +5,26 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from bqfl.qnn.arrays import Array
+from bqfl.qnn.arrays import Array, is_colour
 from bqfl.qnn.encodings.scaling import get_scaling
 from bqfl.qnn.spec import Inputs
 
 
 def make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:
-    _, height, width = reference.shape
+    height, width = reference.shape[1:3]
     rows = _get_resizing(height, 2 ** (inputs.qubits - inputs.qubits // 2), inputs.antialias)
     columns = _get_resizing(width, 2 ** (inputs.qubits // 2), inputs.antialias).T
     centres = {"vanilla": 0.0, "half": 127.5, "mean": get_scaling(inputs, reference)[0]}
     centre = _quantise(np.asarray(centres[inputs.encoding]), bits=8)
-    return lambda images: rows @ (images - centre) @ columns
+    if not is_colour(reference.shape[1:]):
+        return lambda images: rows @ (images - centre) @ columns
+    return lambda images: _make_mosaic(rows @ np.moveaxis(images - centre, 3, 1) @ columns)
+
+
+def _make_mosaic(planes: Array) -> Array:
+    """Each place keeps one colour, as on a camera's sensor, so colour takes no more qubits."""
+    rows, columns = np.indices(planes.shape[2:])
+    return planes[:, rows % 2 + columns % 2, rows, columns]
 
 
 def _get_resizing(old: int, new: int, antialias: bool) -> Array:

@@ -52,19 +52,23 @@ class PerceptronNetwork(_Layers):
 
 
 class ConvolutionalNetwork(_Layers):
-    """On 28 x 28 images it has the paper's 1,663,370 parameters, ten outputs included."""
+    """On grey 28 x 28 images it has the paper's 1,663,370 parameters, ten outputs included."""
 
     chunk_size = 64
 
-    def __init__(self, height: int, width: int, class_count: int) -> None:
+    def __init__(self, height: int, width: int, class_count: int, channels: int = 1) -> None:
         flat = (height // 4) * (width // 4) * 64
         super().__init__(
-            class_count, (5, 5, 1, 32), (5, 5, 32, 64), (flat, 512), (512, max(10, class_count))
+            class_count,
+            (5, 5, channels, 32),
+            (5, 5, 32, 64),
+            (flat, 512),
+            (512, max(10, class_count)),
         )
 
     def forward(self, parameters: jax.Array, inputs: jax.Array) -> jax.Array:
         *convolutions, (dense, dense_bias), (last, last_bias) = self._unpack(parameters)
-        maps = inputs[..., None]
+        maps = inputs.reshape(*inputs.shape[:3], -1)
         for kernel, bias in convolutions:
             layout = "NHWC", "HWIO", "NHWC"
             maps = jax.lax.conv_general_dilated(
