@@ -209,11 +209,7 @@ class OpenChain:
         else:
             raw = read_array(samples)
         raw = conform(raw, reference.shape[1:], columns)
-        return (
-            raw._replace(inputs=match_background(raw.inputs, reference))
-            if reference.ndim == 3
-            else raw
-        )
+        return raw._replace(inputs=match_background(raw.inputs, reference, raw.pixel_range))
 
     def export(self, path: str | Path, worker: str | None = None) -> None:
         """Writes `.npz` or `.qasm`. An `inf` model has a circuit for each `worker`."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from bqfl.qnn.arrays import Array
-from bqfl.qnn.data.pixels import resize
+from bqfl.qnn.arrays import Array, is_colour, is_image
+from bqfl.qnn.data.pixels import PixelRange, resize
 
 _DIGIT_BOX_SHARE = 20 / 28  # MNIST fits each digit in 20 pixels of 28
 
@@ -27,8 +27,15 @@ def rank(classes: Sequence[str], chances: Array) -> list[list[Rank]]:
     ]
 
 
-def match_background(images: Array, reference: Array) -> Array:
-    """Inverts dark ink on paper, for a model that learned light strokes on black."""
+def match_background(
+    images: Array, reference: Array, pixel_range: PixelRange | None = None
+) -> Array:
+    """Inverts dark ink on paper, for a model that learned light strokes on black.
+
+    Only grey 8-bit images are taken for ink. In others, colour or brightness may be the class.
+    """
+    if pixel_range or not is_image(shape := reference.shape[1:]) or is_colour(shape):
+        return images
 
     def get_border(images: Array) -> Array:
         edges = images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]
@@ -41,7 +48,7 @@ def match_background(images: Array, reference: Array) -> Array:
 
 
 def frame_drawing(drawing: Array, shape: tuple[int, ...]) -> Array:
-    """As MNIST was made: scaled to fit a box, then centred on its centre of mass."""
+    """As MNIST was made: scaled to fit a box, then centred on its centre of mass. All in grey."""
     picture = Image.fromarray(drawing)
     if not (box := picture.getbbox()):
         return np.zeros(shape, np.uint8)

@@ -51,7 +51,7 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
         "the shared samples are of other classes",
     )
     require(
-        inputs.shape[1:] == (len(columns),) if columns else inputs.ndim in (2, 3),
+        inputs.shape[1:] == (len(columns),) if columns else inputs.shape[3:] in ((), (3,)),
         "the shared samples have another shape",
     )
     if scaling := spec.inputs.scaling:

@@ -1,5 +1,6 @@
 """Loads a task's data, fills in the settings that depend on it, and deals it to the workers."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data import splits
 from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.published import NAMES, load_published
@@ -60,6 +62,6 @@ def deal_shards(
 
 
 def _choose_qubits(shape: tuple[int, ...]) -> int:
-    if len(shape) == 2:
-        return min(_IMAGE_QUBITS, max(2, (shape[0] * shape[1] - 1).bit_length()))
+    if is_image(shape):
+        return min(_IMAGE_QUBITS, max(2, (math.prod(shape) - 1).bit_length()))
     return next((n for n in _TABLE_QUBITS if 2**n > 2 * shape[0]), _TABLE_QUBITS[-1])

@@ -3,9 +3,10 @@
 import numpy as np
 
 from bqfl.node.observer.schemas import Sample
-from bqfl.qnn.arrays import Array
+from bqfl.qnn.arrays import Array, is_image
+from bqfl.qnn.data.images import move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
-from bqfl.qnn.data.pixels import resize, to_pixels
+from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images, fold_rows
 from bqfl.qnn.data.raw import fold
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import frame_drawing, match_background
@@ -14,18 +15,23 @@ _NOT_FINITE = "give a list of finite numbers"
 
 
 def read_samples(
-    samples: list[Sample], reference: Array, columns: tuple[str, ...], is_drawing: bool
+    samples: list[Sample],
+    reference: Array,
+    columns: tuple[str, ...],
+    is_drawing: bool,
+    pixel_range: PixelRange | None = None,
 ) -> Array:
     shape, read = reference.shape[1:], []
+    form = ImageFormat(shape, pixel_range)
     for index, sample in enumerate(samples):
         try:
             values = _to_array(sample, columns)
             read.append(
-                _to_image(values, shape, is_drawing) if len(shape) == 2 else _to_row(values, shape)
+                _to_image(values, form, is_drawing) if is_image(shape) else _to_row(values, shape)
             )
         except LearningError as error:
             raise LearningError(f"sample {index}: {error}") from error
-    return match_background(np.array(read), reference) if len(shape) == 2 else np.array(read)
+    return match_background(np.array(read), reference, pixel_range)
 
 
 def _to_array(sample: Sample, columns: tuple[str, ...]) -> Array:
@@ -51,12 +57,15 @@ def _to_row(values: Array, shape: tuple[int, ...]) -> Array:
     return values
 
 
-def _to_image(values: Array, shape: tuple[int, ...], is_drawing: bool) -> Array:
-    if values.shape == (shape[0] * shape[1],):
-        values = values.reshape(shape)
-    if values.ndim != 2:
-        raise LearningError(f"give rows of pixels, or {shape[0] * shape[1]} pixels in one list")
+def _to_image(values: Array, form: ImageFormat, is_drawing: bool) -> Array:
+    height, width = form.shape[:2]
+    values = fold_rows(values[None], form.shape)[0]
+    if not is_image(values.shape):
+        raise LearningError(f"give rows of pixels, or {height * width} pixels in one list")
     if max(values.shape) > SIDE_PIXELS_MAX:
         raise LearningError(f"give an image of at most {SIDE_PIXELS_MAX:,} pixels to a side")
-    pixels = to_pixels(values, "it")
-    return frame_drawing(pixels, shape) if is_drawing else resize(pixels, shape)
+    images = move_channels_last(values[None], "it")
+    if is_drawing:
+        ink = fit_images(images, ImageFormat(images.shape[1:3]), "it")[0]
+        images = frame_drawing(ink, (height, width))[None]
+    return np.asarray(fit_images(images, form, "it")[0])

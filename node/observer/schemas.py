@@ -9,9 +9,11 @@ from pydantic import BaseModel, Field
 BATCH_SAMPLES_MAX = 1024
 
 Number = int | float  # small integers, such as pixels, take no memory of their own
-Sample = list[Number | list[Number]] | dict[str, Number]
+Sample = list[Number | list[Number | list[Number]]] | dict[str, Number]
 
-_SAMPLE = "Rows of pixels from 0 to 255; or a table's row, as a list or by name."
+_SAMPLE = (
+    "Rows of pixels, each a number or [red, green, blue]; or a table's row, as a list or by name."
+)
 _DRAWING = "Scale and centre the ink first, as MNIST does."
 
 

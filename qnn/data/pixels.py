@@ -85,7 +85,7 @@ def fit_images(
     made_with: PixelRange | None = None,
     is_labelled: bool = True,
 ) -> Array:
-    """Folds rows of pixels; any other table comes back as it is.
+    """A table comes back as it is, unless its rows are pixels.
 
     8-bit pixels run from black to white, unless they were `made_with` another task's range.
     """
@@ -93,11 +93,8 @@ def fit_images(
     is_one = inputs.shape == (height, width) or (inputs.shape[2:] == (3,) and width != 3)
     if is_one and not is_labelled:  # given alone, with no axis for samples
         inputs = inputs[None]
-    if not is_image(inputs.shape[1:]):
-        shapes = {math.prod(shape): shape for shape in (form.shape, (height, width))}
-        if inputs.shape[1] not in shapes:
-            return inputs
-        inputs = inputs.reshape(-1, *shapes[inputs.shape[1]])
+    if not is_image((inputs := fold_rows(inputs, form.shape)).shape[1:]):
+        return inputs
     if len(inputs) > (count_max := MEMORY_BYTES_MAX // math.prod(form.shape)):
         raise LearningError(f"{path} has {len(inputs):,} images; give {count_max:,} or fewer")
     if made_with and form.pixel_range and made_with != form.pixel_range:
@@ -110,6 +107,14 @@ def fit_images(
     else:
         pixels = _resize_all(to_pixels(inputs, path), form.shape)
     return pixels if pixels.shape[1:] == form.shape else np.stack([pixels] * 3, axis=-1)
+
+
+def fold_rows(inputs: Array, shape: tuple[int, ...]) -> Array:
+    """Rows that are as long as an image of that shape, or as a grey one, become images."""
+    for folded in (shape, shape[:2]):
+        if inputs.shape[1:] == (math.prod(folded),):
+            return inputs.reshape(-1, *folded)
+    return inputs
 
 
 def resize(image: Array, shape: tuple[int, ...]) -> Array:

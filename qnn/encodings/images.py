@@ -1,5 +1,6 @@
 """Turns images into vectors with one value for each amplitude."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 from bqfl.qnn.arrays import Array, is_colour
 from bqfl.qnn.encodings.scaling import get_scaling
 from bqfl.qnn.spec import Inputs
+
+_CONSTANT_LEVEL = 64  # the constant weighs as much as a whole image of this grey
 
 
 def make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:
@@ -22,9 +25,14 @@ def make_image_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Ar
 
 
 def _make_mosaic(planes: Array) -> Array:
-    """Each place keeps one colour, as on a camera's sensor, so colour takes no more qubits."""
+    """Each place keeps one colour, as on a camera's sensor, so colour takes no more qubits.
+
+    One place holds a constant. Without it, normalising would make brown orange, and grey white.
+    """
     rows, columns = np.indices(planes.shape[2:])
-    return planes[:, rows % 2 + columns % 2, rows, columns]
+    vectors = planes[:, rows % 2 + columns % 2, rows, columns].reshape(len(planes), -1)
+    vectors[:, 1] = _CONSTANT_LEVEL * math.sqrt(rows.size)  # in place of a green
+    return vectors
 
 
 def _get_resizing(old: int, new: int, antialias: bool) -> Array:

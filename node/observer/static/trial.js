@@ -66,6 +66,6 @@ export function setUpTrial(task) {
     fillTable($("ranking"), [], rows.slice(0, RANKS_SHOWN));
     $("answered").textContent = note;
   });
-  const getSample = task.input_shape.length === 2 ? setUpPad(refresh) : setUpForm(task, refresh);
+  const getSample = task.input_shape.length > 1 ? setUpPad(refresh) : setUpForm(task, refresh);
   return refresh;
 }
