@@ -194,26 +194,12 @@ def test_history_has_each_round_of_its_own_task(run, which, rounds):
         assert history.accuracy.iloc[-1] == chain.evaluate().accuracy
 
 
-def test_the_best_model_is_chosen_on_the_samples_given(run, tmp_path):
-    with bqfl.open_chain(run, task=1) as chain:
-        rows = np.random.default_rng(0).normal(0.7, 1, (500, 3))
-        with bqfl.open_chain(run, height=1) as first:
-            wanted = rows, first.predict(rows).labels  # what only the first model would say
-        with chain.best(wanted) as best:
-            assert (best.task, best.round, best.model_hash) == (1, 1, first.model_hash)
-            assert best.evaluate(wanted).accuracy == 1 > chain.evaluate(wanted).accuracy
-            best.export(tmp_path / "best.npz")
-    with bqfl.open_chain(copy_home(run, tmp_path / "home")) as chain, chain.best() as best:
-        with pytest.raises(bqfl.ERRORS, match="no test set"):
-            chain.evaluate()
-        scores = [row["balanced_accuracy"] for row in chain.history(chain.reference_path)]
-        assert best.evaluate(chain.reference_path).balanced_accuracy == max(scores)
-
-
 def test_history_says_which_rounds_a_pruned_home_lacks(run, tmp_path):
     home = copy_home(run, tmp_path / "home", keep_blocks=8)
     with bqfl.open_chain(home) as chain, pytest.warns(match="13 of the 20 rounds are left out"):
         assert [row["round"] for row in chain.history()] == list(range(14, 21))
+        with pytest.raises(bqfl.ERRORS, match="no test set"):
+            chain.evaluate()
     warned = pytest.warns(match="12 of the 12 rounds")
     with bqfl.open_chain(home, task=1) as chain, warned, chain.best() as best:
         assert best.model_hash == chain.model_hash

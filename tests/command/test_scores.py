@@ -1,6 +1,7 @@
 """A model's scores, and what a run says when they are poor."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -73,6 +74,24 @@ def test_a_subsample_keeps_the_rare_class_and_the_true_accuracy(run):
     assert [row["size"] for row in estimate.by_class] == [1000, 990, 10]
     assert estimate.accuracy == pytest.approx(whole.accuracy)
     assert estimate.guessing == whole.guessing
+
+
+def test_the_best_model_is_chosen_on_the_samples_given(run, tmp_path):
+    rows = np.random.default_rng(0).normal((0, 450), (5, 450), (500, 2))
+    with bqfl.open_chain(run, height=1) as first:
+        wanted = rows, first.predict(rows).labels
+    with bqfl.open_chain(run) as chain, chain.best(wanted) as best:
+        assert best.evaluate(wanted).accuracy == 1 > chain.evaluate(wanted).accuracy
+        best.export(tmp_path / "best.npz")
+    assert np.array_equal(np.load(tmp_path / "best.npz")["parameters"], best.parameters)
+
+
+def test_the_best_model_owes_nothing_to_the_test_set(run, tmp_path):
+    home = shutil.copytree(run / "worker-0", tmp_path / "home")
+    with bqfl.open_chain(home) as chain, chain.best() as best:
+        history = pd.DataFrame(chain.history(chain.reference_path))
+    tied = history[history.balanced_accuracy == history.balanced_accuracy.max()]
+    assert len(tied) > 1 and best.height == tied.height[tied.validation_loss.idxmin()]
 
 
 def test_scaling_and_classes_come_from_the_chain(run, tmp_path):
