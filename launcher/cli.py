@@ -23,6 +23,7 @@ from bqfl.launcher.commands import (
     run,
     service,
     status,
+    sweep,
     task,
     verify,
 )
@@ -52,7 +53,7 @@ for command in (
     *(run.run, init.init, node.node, service.service, node.rebuild, node.unmute),
     *(status.status, verify.verify, chain.chain),
     *(model.predict, model.export, evaluate.evaluate),
-    *(research.report, research.experiment),
+    *(research.report, sweep.sweep, research.experiment),
     *(parties.card, parties.genesis, parties.invite, parties.join, member.member, member.transfer),
     *(task.task, task.upgrade, own_data.data),
 ):

@@ -2,17 +2,20 @@ import functools
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bqfl.launcher.commands.held_out import held_out_options, show_training
 from bqfl.launcher.commands.options import PATH, Command, task_number_option
+from bqfl.launcher.commands.sweep import sweep_options
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.local.interrupts import catch_interrupts
 from bqfl.launcher.research.delay import DelayModel
 from bqfl.launcher.setup.settings import get_flag
 from bqfl.node.status.chains import StoredChain
+
+if TYPE_CHECKING:
+    from bqfl.launcher.research.runner import Resources
 
 _DELAY_HELP = {
     "gate_seconds": "time of one gate",
@@ -100,9 +103,12 @@ def report(
 )
 @click.option("--seeds", type=click.IntRange(1, 100), metavar="N", help="[default: 3; quick: 2]")
 @click.option("--quick", is_flag=True, help="Short runs on the bundled sample: minutes, not hours.")
+@sweep_options
 @delay_options
-def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: DelayModel) -> None:
-    """Run a sweep, and draw its figures. Run it again to resume.
+def experiment(
+    name: str, out: Path, seeds: int | None, quick: bool, resources: Resources, model: DelayModel
+) -> None:
+    """Run a built-in sweep, and draw its figures. Run it again to resume.
 
     \b
     paper       the paper's figures, for its three systems and grad
@@ -114,14 +120,14 @@ def experiment(name: str, out: Path, seeds: int | None, quick: bool, model: Dela
     from bqfl.launcher.research.experiments import EXPERIMENTS
     from bqfl.launcher.research.experiments.sweep import Sweep
     from bqfl.launcher.research.runner import run_trials
+    from bqfl.launcher.research.sweeps.tables import Tables
 
-    catch_interrupts()
     sweep = Sweep(range(seeds or (2 if quick else 3)), quick, model)
-    results = run_trials(list(EXPERIMENTS[name].plan(sweep)), out / "records", click.echo)
+    trials = list(EXPERIMENTS[name].plan(sweep))
+    results = run_trials(trials, out / "records", click.echo, resources)
     preface = f"Made by `bqfl experiment {name}{' --quick' * quick}`, on {os.cpu_count()} cores."
     if quick:
         preface += " These are short runs on the bundled sample of MNIST, whatever a label says."
     folder = out / (f"{name}-quick" if quick else name)
-    click.echo(
-        publish(folder, f"BQFL experiment: {name}", preface, EXPERIMENTS[name].show(results, sweep))
-    )
+    exhibits = *EXPERIMENTS[name].show(results, sweep), *Tables(results).get_exhibits()
+    click.echo(publish(folder, f"BQFL experiment: {name}", preface, exhibits))

@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 Series = Mapping[Any, Sequence[float]]  # for each x, one value a seed
 
+_SIDE_LABEL_MAX = 32  # characters; a legend with longer ones goes below the chart
 _PAGE = jinja2.Environment(autoescape=True).from_string(
     """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -35,7 +36,7 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 {% if image %}<img alt="{{ exhibit.title }}" src="data:image/png;base64,{{ image }}">
 {% else %}<table{% if exhibit.is_prose %} class="prose"{% endif %}>
 <tr>{% for title in exhibit.columns %}<th>{{ title }}{% endfor %}
-{% for row in exhibit.rows %}<tr>{% for cell in row %}<td>{{ cell }}{% endfor %}
+{% for row in exhibit.rows %}<tr>{% for cell in row %}<td>{{ show(cell) }}{% endfor %}
 {% endfor %}</table>{% endif %}
 {% endfor %}</html>
 """
@@ -60,6 +61,7 @@ class Chart(NamedTuple):
     x_label: str
     y_label: str
     panels: Mapping[str, Mapping[str, Series]]
+    is_log: bool = False  # along x
 
 
 class Picture(NamedTuple):
@@ -101,10 +103,14 @@ def publish(
             figure.savefig(stem.with_suffix(".png"), dpi=100)
             image = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
         shown.append((exhibit, image))
-    page.write_text(
-        _PAGE.render(title=title, preface=preface, caveats=caveats, exhibits=shown), "utf-8"
-    )
+    text = _PAGE.render(title=title, preface=preface, caveats=caveats, exhibits=shown, show=_show)
+    page.write_text(text, "utf-8")
     return page
+
+
+def _show(cell: object) -> object:
+    """On the page. The CSV file has every digit."""
+    return f"{cell:.5g}" if isinstance(cell, float) else "" if cell is None else cell
 
 
 def _get_stem(title: str) -> str:
@@ -159,31 +165,49 @@ def _draw(chart: Chart) -> Figure:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     figure = Figure((8 if count == 1 else 11, 3.2 * rows + 0.4), layout="constrained")
-    legend = {}
+    legend, names = {}, list({name: None for panel in chart.panels.values() for name in panel})
     for index, (title, content) in enumerate(chart.panels.items(), 1):
         axes = figure.add_subplot(rows, columns, index, xlabel=chart.x_label, ylabel=chart.y_label)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
-        for place, (name, series) in enumerate(content.items()):
-            legend[name] = _draw_series(axes, series, place, len(content))
+        bars = list({x: None for series in content.values() for x in series})
+        for name, series in content.items():
+            legend[name] = _draw_series(axes, series, bars, names.index(name), len(names))
+        if chart.is_log:
+            axes.set_xscale("log")
     if len(legend) > 1:
-        figure.legend(legend.values(), legend.keys(), loc="outside right upper", frameon=False)
+        is_long = max(map(len, legend)) > _SIDE_LABEL_MAX
+        figure.set_figheight(figure.get_figheight() + 0.22 * len(legend) * is_long)
+        box = figure.legend(
+            legend.values(),
+            legend.keys(),
+            loc="outside lower center" if is_long else "outside right upper",
+            frameon=False,
+        )
+        for text in box.get_texts():
+            text.set_parse_math(False)
     return figure
 
 
-def _draw_series(axes: Axes, series: Series, place: int, count: int) -> Any:
+def _draw_series(axes: Axes, series: Series, bars: list[Any], place: int, count: int) -> Any:
+    """`place` among the chart's `count` series gives it the same colour in every panel."""
+    colour = f"C{place}"
     x, means, spreads, _ = map(np.array, zip(*_get_points(series), strict=True))
     if x.dtype.kind == "U":
-        axes.set_xticks(range(len(x)), x, rotation=40, ha="right", fontsize=8, parse_math=False)
-        positions = np.arange(len(x)) + 0.8 * ((place + 0.5) / count - 0.5)
-        return axes.bar(positions, means, 0.8 / count, yerr=spreads if spreads.any() else None)
+        axes.set_xticks(
+            range(len(bars)), bars, rotation=40, ha="right", fontsize=8, parse_math=False
+        )
+        positions = np.array([bars.index(each) for each in x]) + 0.8 * ((place + 0.5) / count - 0.5)
+        return axes.bar(
+            positions, means, 0.8 / count, yerr=spreads if spreads.any() else None, color=colour
+        )
     if x.dtype.kind == "i":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if len(x) <= 12:
         return axes.errorbar(
-            x, means, spreads if spreads.any() else None, marker="o", ms=4, capsize=3
+            x, means, spreads if spreads.any() else None, marker="o", ms=4, capsize=3, color=colour
         )
-    (line,) = axes.plot(x, means, linewidth=1.2)
-    axes.fill_between(x, means - spreads, means + spreads, color=line.get_color(), alpha=0.2, lw=0)
+    (line,) = axes.plot(x, means, linewidth=1.2, color=colour)
+    axes.fill_between(x, means - spreads, means + spreads, color=colour, alpha=0.2, lw=0)
     return line

@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -37,21 +37,20 @@ __all__ = [
     "Results",
     "Trial",
     "attempt_trials",
-    "get_results",
     "run_simulated",
     "run_trials",
 ]
 
 Say = Callable[[str], None]
 Results = list[tuple[Trial, RunRecord]]
-Outcomes = list[tuple[Trial, RunRecord | Failure]]
+Outcomes = Sequence[tuple[Trial, RunRecord | Failure]]
 
 
 class Resources(NamedTuple):
     """Where simulated trials run. Real ones run on this machine, one at a time."""
 
     scheduler: str | None = None  # Dask's address; without one, this machine's cores
-    jobs: int | None = None  # at once; without a limit, one for each core or worker's thread
+    jobs: Annotated[int, msgspec.Meta(ge=1)] | None = None  # at once; else one a core or thread
     device: Device = "cpu"
 
 
@@ -62,10 +61,7 @@ def run_trials(
     trials: Sequence[Trial], folder: Path, say: Say, resources: Resources = _LOCAL
 ) -> Results:
     """For those who need every result."""
-    return get_results(attempt_trials(trials, folder, say, resources))
-
-
-def get_results(outcomes: Outcomes) -> Results:
+    outcomes = attempt_trials(trials, folder, say, resources)
     if failed := [(t, outcome) for t, outcome in outcomes if isinstance(outcome, Failure)]:
         trial, failure = failed[0]
         raise UserError(
@@ -87,6 +83,7 @@ class _Run(NamedTuple):
     """A trial, ready to travel. Trials that differ only in name have one key, and run once."""
 
     trial: Trial
+    settings: dict[str, Any]  # with every default filled in
     packed: Packed
     key: str
 
@@ -122,9 +119,10 @@ class _Runner:
         return [(run.trial, outcomes[run.key]) for run in runs]
 
     def _prepare(self, trial: Trial) -> _Run:
-        packed = self._packer.pack(to_settings(trial.task))
+        packed = self._packer.pack(task := trial.task)
         how = trial.is_real, trial.absent, trial.checkpoints, self._session.device
-        return _Run(trial, packed, _hash(self._session.code, packed.settings, how))
+        key = _hash(self._session.code, packed.settings, how)
+        return _Run(trial, to_settings(task), packed, key)
 
     def _run_all(self, runs: Mapping[str, _Run]) -> Generator[tuple[str, Answer]]:
         """Real runs have the machine to themselves, so that their timings mean something."""
@@ -151,7 +149,7 @@ class _Runner:
         cells = {_hash(run.packed.settings | {"seed": 0}): run for run in runs}
         jobs = {key: self._get_job(run, is_check=True) for key, run in cells.items()}
         for key, answer in cluster.run(jobs):
-            trial, packed, _ = cells[key]
+            trial, _, packed, _ = cells[key]
             if isinstance(answer, Refusal):
                 raise UserError(answer.cause)
             if isinstance(answer, Failure):
@@ -178,8 +176,8 @@ class _Runner:
 
 def _decode(run: _Run, content: bytes) -> RunRecord:
     """The record names the user's files, as this trial does, and not their copies."""
-    record, settings = msgspec.json.decode(content, type=RunRecord), to_settings(run.trial.task)
-    record.task |= {name: v for name, v in settings.items() if v != run.packed.settings[name]}
+    record = msgspec.json.decode(content, type=RunRecord)
+    record.task |= {name: v for name, v in run.settings.items() if v != run.packed.settings[name]}
     return record
 
 

@@ -1,6 +1,7 @@
 """One run of a sweep, and the two ways to carry it out."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ class Trial(NamedTuple):
     is_real: bool = False  # on real processes, which gives timings
     absent: tuple[str, ...] = ()
     checkpoints: int = 1
+    cell: Mapping[str, Any] = {}  # the settings that its row of a table shows
+    idle: tuple[str, ...] = ()  # those of them that have no effect on it
 
     @property
     def task(self) -> TaskSettings:

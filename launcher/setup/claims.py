@@ -1,4 +1,4 @@
-"""Gives a folder to one `run` or `init` at a time."""
+"""Gives a folder to one `run`, `init` or sweep at a time."""
 
 import fcntl
 import os
@@ -66,7 +66,7 @@ def _lock(path: Path) -> int | None:
                 return os.dup(descriptor)
         except BlockingIOError:
             raise UserError(
-                f"{path} is in use by another `bqfl run` or `bqfl init`; "
+                f"{path} is in use by another `bqfl run`, `init` or sweep; "
                 "stop that one first, or choose another folder"
             ) from None
         finally:

@@ -23,6 +23,7 @@ _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1 TB",  # parcels are meant to be in it
     "distributed.worker.profile.enabled": False,  # it would sample threads that only wait
 }
+_DASK_LOG = logging.getLogger("distributed")
 _INSTALL = "install there the BQFL that you have here, and start it again"
 
 
@@ -32,6 +33,7 @@ class Cluster:
     def __init__(self, client: distributed.Client, session: Session, jobs: int | None) -> None:
         self._client = client
         self._session = session
+        self._sent_session = client.submit(Session, *session, pure=False)  # once, not in each job
         self._jobs = jobs
         self._parcels: dict[str, distributed.Future[bytes]] = {}
 
@@ -72,7 +74,7 @@ class Cluster:
         kind = "bqfl-check" if job.is_check else "bqfl-run"
         return self._client.submit(
             _work,
-            self._session,
+            self._sent_session,
             job,
             *(self._parcels[name] for name in parcels),
             key=(kind, self._session.name, key),
@@ -105,6 +107,8 @@ def open_cluster(
     """Runs at most `jobs` at once. Leaving stops all that still run."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(_CONFIG))
+        stack.callback(_DASK_LOG.setLevel, _DASK_LOG.level)
+        _DASK_LOG.setLevel(logging.CRITICAL)
         client = stack.enter_context(
             _connect(scheduler or stack.enter_context(_start_local(jobs or CPU_COUNT)))
         )

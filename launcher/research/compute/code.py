@@ -2,12 +2,12 @@
 
 import hashlib
 import platform
-from importlib import metadata
+from collections.abc import Iterator
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import bqfl
-
+_PACKAGES = ("launcher", "ledger", "node", "qnn")
 _LIBRARIES = (
     *("numpy", "scipy", "jax", "jaxlib", "optax"),
     *("tensorcircuit-ng", "tensornetwork-ng", "dp-accounting", "pillow"),
@@ -25,12 +25,7 @@ class Code(NamedTuple):
     @classmethod
     def read(cls) -> Self:
         """As it is on this machine's disk now."""
-        root = Path(bqfl.__file__).parent
-        sources = {
-            path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-            for path in sorted(root.rglob("[!.]*", recurse_symlinks=True))
-            if path.suffix in _SOURCE_SUFFIXES
-        }
+        sources = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in _walk()}
         python = ".".join(platform.python_version_tuple()[:2])
         return cls({"Python": python} | {n: metadata.version(n) for n in _LIBRARIES}, sources)
 
@@ -45,3 +40,13 @@ class Code(NamedTuple):
             more = f" and {len(paths) - _SHOWN_MAX} more" if paths[_SHOWN_MAX:] else ""
             differences.append(f"BQFL differs in {', '.join(paths[:_SHOWN_MAX])}{more}")
         return "; ".join(differences)
+
+
+def _walk() -> Iterator[tuple[str, Path]]:
+    """Each package is asked where it is, since in a checkout they lie beside `bqfl`, not in it."""
+    yield "__init__.py", Path(import_module("bqfl").__path__[0], "__init__.py")
+    for package in _PACKAGES:
+        root = Path(import_module(f"bqfl.{package}").__path__[0])
+        for path in sorted(root.rglob("[!.]*")):
+            if path.suffix in _SOURCE_SUFFIXES:
+                yield f"{package}/{path.relative_to(root).as_posix()}", path

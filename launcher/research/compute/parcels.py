@@ -5,13 +5,14 @@ contents do, and do not change when the originals only move.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.settings import TaskSettings, to_settings
 from bqfl.qnn.data import published
 
 NAMED_DATA = "named"  # the folder that stands for the cache of named data sets
@@ -38,7 +39,7 @@ class Packer:
         self._copies: dict[str, str] = {}
         self._parcels: dict[str, bytes] = {}  # by copy, or by the name of a data set
 
-    def pack(self, settings: Mapping[str, Any]) -> Packed:
+    def pack(self, task: TaskSettings) -> Packed:
         originals = {}
 
         def copy(path: str, read: Callable[[Path], Files]) -> str:
@@ -47,7 +48,7 @@ class Packer:
             originals[self._copies[path]] = path
             return self._copies[path]
 
-        packed = dict(settings)
+        packed = to_settings(task)
         if packed["data"].lower() not in published.NAMES:
             packed["data"] = copy(packed["data"], _read)
         if packed.get("start_from"):

@@ -44,8 +44,7 @@ def plan_accuracy(sweep: Sweep) -> Iterator[Trial]:
     for group, runs in (("best", best), ("ablations", ablations)):
         for label, chosen in runs.items():
             yield from sweep.repeat(group, label, chosen)
-    for m in M_VALUES:
-        yield from sweep.repeat("m", "grad", {"classes_per_worker": m})
+    yield from sweep.repeat("m", "grad", {}, axes={"classes_per_worker": M_VALUES})
 
 
 def show_accuracy(results: Results, sweep: Sweep) -> Iterator[Exhibit]:

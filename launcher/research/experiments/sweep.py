@@ -9,7 +9,7 @@ from bqfl.launcher.research.delay import DelayModel
 from bqfl.launcher.research.exhibits import Chart
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
-from bqfl.launcher.research.sweeps.grid import Grid
+from bqfl.launcher.research.sweeps.grid import Axes, Grid, show_value
 from bqfl.launcher.setup.defaults import resolve
 
 Settings = dict[str, Any]
@@ -25,15 +25,26 @@ class Sweep(NamedTuple):
     delay_model: DelayModel = DelayModel()
 
     def repeat(
-        self, group: str, label: str, settings: Settings, once: bool = False, **how: Any
+        self,
+        group: str,
+        label: str,
+        settings: Settings,
+        once: bool = False,
+        axes: Axes | None = None,
+        **how: Any,
     ) -> Iterator[Trial]:
-        """A quick sweep trains on the bundled sample, for a fifth of the rounds."""
+        """The trials of one grid. Without a `label`, each is named by its values on the `axes`.
+
+        A quick sweep trains on the bundled sample, for a fifth of the rounds.
+        """
         settings = {"data": "mnist"} | settings
         if self.is_quick:
             rounds = resolve(settings).rounds
             settings |= {"data": "mnist-sample", "rounds": min(rounds, max(5, rounds // 5))}
-        grid = Grid(settings, {}, self.seeds[:1] if once else self.seeds)
-        return grid.get_trials(group, label, **how)
+        grid = Grid(settings, axes or {}, self.seeds[:1] if once else self.seeds)
+        for trial in grid.get_trials(group, label, **how):
+            shown = {name: show_value(value) for name, value in settings.items()} | {**trial.cell}
+            yield trial._replace(cell={"group": group, "label": trial.label} | shown)
 
     def get_halfway(self, settings: Settings) -> int:
         return next(self.repeat("", "", settings)).task.rounds // 2

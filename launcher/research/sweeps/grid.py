@@ -4,18 +4,88 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bqfl.launcher.errors import ERRORS, UserError
 from bqfl.launcher.research.trials import Trial
+from bqfl.launcher.setup.defaults import resolve
+from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag
+
+Axes = Mapping[str, Sequence[Any]]
+
+
+class Cell(NamedTuple):
+    """One combination of a grid's values."""
+
+    values: dict[str, Any]  # as the table shows them; None where one is off, or has no effect
+    settings: dict[str, Any]
+    task: TaskSettings
+    idle: dict[str, UserError]  # the settings that were left out, and why
 
 
 class Grid(NamedTuple):
-    """Every combination of the values of `axes`, beside the `fixed` settings, for each seed."""
+    """Every combination of the values of `axes`, beside the `fixed` settings, for each seed.
+
+    A value of None leaves its setting at the default. A cell goes without the settings that have no
+    effect in it, and cells that are then the same task count as one.
+    """
 
     fixed: Mapping[str, Any]
-    axes: Mapping[str, Sequence[Any]]
+    axes: Axes
     seeds: Sequence[int]
 
+    def get_cells(self) -> list[Cell]:
+        cells = [
+            _make_cell(self.fixed, dict(zip(self.axes, values, strict=True)))
+            for values in itertools.product(*self.axes.values())
+        ]
+        for name, reason in cells[0].idle.items():
+            if all(name in cell.idle for cell in cells):
+                raise reason
+        distinct: dict[str, Cell] = {}
+        for cell in cells:
+            if len(cell.idle) > len(distinct.setdefault(repr(cell.task), cell).idle):
+                distinct[repr(cell.task)] = cell
+        # A fixed setting that some cells go without varies too, so the table shows it.
+        columns = [*self.axes, *(n for n in self.fixed if any(n in cell.idle for cell in cells))]
+        return [
+            cell._replace(values={name: cell.values[name] for name in columns})
+            for cell in distinct.values()
+        ]
+
     def get_trials(self, group: str = "", label: str = "", **how: Any) -> Iterator[Trial]:
-        for values in itertools.product(*self.axes.values()):
-            settings = {**self.fixed, **dict(zip(self.axes, values, strict=True))}
+        for values, settings, _, idle in self.get_cells():
+            name = label or describe({k: v for k, v in values.items() if k not in idle})
             for seed in self.seeds:
-                yield Trial(group, label, settings | {"seed": seed}, **how)
+                yield Trial(
+                    group, name, settings | {"seed": seed}, cell=values, idle=tuple(idle), **how
+                )
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"no {k}" if v is None else f"{k} {v}" for k, v in values.items())
+
+
+def _make_cell(fixed: Mapping[str, Any], values: dict[str, Any]) -> Cell:
+    given = {name: value for name, value in {**fixed, **values}.items() if value is not None}
+    idle: dict[str, UserError] = {}
+    while True:
+        try:
+            settings = check_settings({k: v for k, v in given.items() if k not in idle})
+            task = resolve(settings)
+            break
+        except ERRORS as error:
+            for name in given:
+                if str(error).startswith(f"{get_flag(name)} has no effect"):
+                    idle[name] = UserError(str(error))
+                    break
+            else:
+                raise UserError(f"{describe(values)}: " * bool(values) + str(error)) from error
+    shown = {
+        name: None if name in idle else show_value(getattr(task, name))
+        for name in (*fixed, *values)
+    }
+    return Cell(shown, settings, task, idle)
+
+
+def show_value(value: object) -> object:
+    """As one cell of a table."""
+    return " ".join(value) or None if isinstance(value, tuple) else value
