@@ -4,7 +4,7 @@ import numpy as np
 
 from bqfl.node.observer.schemas import Sample
 from bqfl.qnn.arrays import Array, is_image
-from bqfl.qnn.data.images import move_channels_last
+from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
 from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images, fold_rows
 from bqfl.qnn.data.raw import fold

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from bqfl.qnn.arrays import Array, is_image
+from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.idx import read_idx
-from bqfl.qnn.data.images import move_channels_last
 from bqfl.qnn.data.limits import SAMPLES_MAX, SIDE_PIXELS_MAX, show_shape
 from bqfl.qnn.data.npy import Npz, explain_damage, read_npy
 from bqfl.qnn.data.parts import WORDS, Part, choose_test_part

@@ -1,4 +1,4 @@
-"""Reads image files as small arrays, and sorts out the channels of images that come as arrays."""
+"""Reads image files as small arrays."""
 
 import re
 import sys
@@ -12,20 +12,21 @@ from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 
 from bqfl.qnn.arrays import Array, is_colour
+from bqfl.qnn.data.channels import flatten, move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX, show_shape
 from bqfl.qnn.data.pixels import (
     ImageFormat,
     find_range,
     fit_images,
     has_colour,
-    is_8_bit,
     resize,
     to_pixels,
 )
 from bqfl.qnn.errors import LearningError
 
+_TIFF_SUFFIXES = (".tif", ".tiff")
 SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", *_TIFF_SUFFIXES),
     *(".pbm", ".pgm", ".ppm", ".pnm"),
 )
 
@@ -35,8 +36,6 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _PIXELS_MAX = 70_000_000
 _JPEG_PIXELS_MAX = 120_000_000  # more, since a JPEG can be decoded at an eighth of its size
 _DRAFT_SCALE = 16  # a JPEG is decoded at no less than this many times the size wanted
-_LIGHT_INK_MIN = 192
-_SOLID_SHARE = 0.9  # of an image's greatest opacity
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -59,70 +58,65 @@ def read_images(paths: Sequence[Path], form: ImageFormat | None) -> tuple[Array,
     return np.concatenate(fitted), form
 
 
-def move_channels_last(images: Array, path: Path | str) -> Array:
-    """Gives [sample, height, width], and in colour a last axis of red, green and blue."""
-    if images.ndim == 3:
-        return images
-    layouts = [(count, axis) for counts in ((1, 3), (4,)) for axis in (3, 1) for count in counts]
-    count, axis = next(((c, axis) for c, axis in layouts if images.shape[axis] == c), (0, 0))
-    if count in (1, 3):
-        moved = np.moveaxis(images, axis, 3)
-        is_mask = moved.dtype == np.uint8 and moved.max() == 1
-        return (moved[..., 0] if count == 1 else moved).astype(
-            bool if is_mask else moved.dtype, copy=False
-        )
-    if count == 4 and is_8_bit(images):
-        pixels = to_pixels(np.moveaxis(images, axis, 3), path)
-        # Unlike a band of light, opacity is full or nil somewhere in nearly every image.
-        if np.isin(pixels[..., 3], (0, 255)).any(axis=(1, 2)).mean() > 0.9:
-            return np.stack([_flatten(Image.fromarray(image), "RGB") for image in pixels])
-    raise LearningError(
-        f"{path} holds images of {show_shape(images.shape[1:])} values; give grey, RGB or 8-bit "
-        "RGBA images, with their channels first or last, and no volumes or other bands"
-    )
-
-
-def _flatten(image: Image.Image, mode: str) -> Array:
-    """On white where it is transparent, or on black if all its ink is too light to show on that."""
-    if not image.has_transparency_data:
-        return np.asarray(image.convert(mode))
-    colours = image if image.mode == "RGBA" else image.convert("RGBA")
-    opacity, grey = np.asarray(colours.getchannel("A")), np.asarray(colours.convert("L"))
-    ink = grey[opacity > _SOLID_SHARE * opacity.max()]
-    is_light = ink.size and ink.min() >= _LIGHT_INK_MIN
-    paper = Image.new(mode, image.size, "black" if is_light else "white")
-    paper.paste(colours.convert(mode), mask=colours)
-    return np.asarray(paper)
-
-
 def _read(path: Path, shape: tuple[int, ...], wants_8_bits: bool) -> Array:
-    """Upright and resized. Deeper pixels keep their values, unless the task `wants_8_bits`."""
+    """Resized. Deeper pixels keep their values, unless the task `wants_8_bits`."""
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_FORMATS) as image,
-        ):
-            _check_size(path, image)
-            image.draft(None, (_DRAFT_SCALE * max(shape),) * 2)
-            low_bytes = None if wants_8_bits else _read_low_bytes(path, image)
-            ImageOps.exif_transpose(image, in_place=True)
-            if low_bytes is not None:
-                values = np.asarray(image)[..., :3].astype(np.uint16) << 8 | low_bytes
-            elif image.mode.startswith(("I", "F")):
-                values = _check_finite(path, np.asarray(image))
-            else:
-                is_grey = not is_colour(shape) or image.mode in ("1", "L", "LA")
-                values = _flatten(image, "L" if is_grey else "RGB")
-            return resize(_to_8_bits(path, values) if wants_8_bits else values, shape)
+        values = _decode_odd_tiff(path) if path.suffix.lower() in _TIFF_SUFFIXES else None
+        if values is None:
+            values = _decode(path, shape, wants_8_bits)
     except LearningError:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(path, "too many") from error
-    except Exception as error:  # Pillow's decoders raise many kinds
+    except Exception as error:  # decoders raise many kinds
         raise LearningError(f"{path} is not a readable image ({error}); replace it") from error
+    if values.dtype.kind == "f" and not -1e30 < float(values.min()) <= float(values.max()) < 1e30:
+        raise LearningError(f"{path} has pixels that are missing or infinite; fill them in")
+    return resize(_to_8_bits(path, values) if wants_8_bits else values, shape)
 
 
-def _read_low_bytes(path: Path, image: ImageFile) -> Array | None:
+def _decode(path: Path, shape: tuple[int, ...], wants_8_bits: bool) -> Array:
+    """Upright, and with no transparency."""
+    with (
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        Image.open(path, formats=_FORMATS) as image,
+    ):
+        _check_size(path, image.size, isinstance(image, JpegImageFile))
+        image.draft(None, (_DRAFT_SCALE * max(shape),) * 2)
+        low_bytes = None if wants_8_bits else _decode_low_bytes(path, image)
+        ImageOps.exif_transpose(image, in_place=True)
+        if low_bytes is not None:
+            return np.asarray(image)[..., :3].astype(np.uint16) << 8 | low_bytes
+        if image.mode.startswith(("I", "F")):
+            return np.asarray(image)
+        is_grey = not is_colour(shape) or image.mode in ("1", "L", "LA")
+        return flatten(image, "L" if is_grey else "RGB")
+
+
+def _decode_odd_tiff(path: Path) -> Array | None:
+    """Of the kinds that Pillow refuses or misreads, such as doubles, or floats in colour."""
+    from tifffile import PLANARCONFIG, TiffFile
+
+    with path.open("rb") as file:
+        if file.read(2) not in (b"II", b"MM"):  # whatever it is called, it is no TIFF
+            return None
+    with TiffFile(path) as tiff:
+        page = tiff.pages.first
+        kind = page.dtype.str[1:] if page.dtype else ""
+        if page.samplesperpixel == 1:
+            is_odd = kind in ("f2", "f8", "u4", "i8", "u8")
+        else:
+            is_planar = page.planarconfig == PLANARCONFIG.SEPARATE
+            is_odd = kind != "u1" and (kind != "u2" or is_planar)
+        if not is_odd:
+            return None
+        _check_size(path, (page.imagewidth, page.imagelength), is_jpeg=False)
+        if page.samplesperpixel not in (1, 3, 4) or page.imagedepth > 1:
+            raise ValueError("it is neither grey nor RGB")
+        return np.asarray(move_channels_last(page.asarray()[None], path)[0])
+
+
+def _decode_low_bytes(path: Path, image: ImageFile) -> Array | None:
     """Of 16-bit colour, Pillow keeps each value's high byte. Told that the bytes are in the other
     order, it keeps the low one."""
     tiles = []
@@ -148,16 +142,10 @@ def _to_8_bits(path: Path, values: Array) -> Array:
     return to_pixels(values, path)
 
 
-def _check_finite(path: Path, values: Array) -> Array:
-    if not np.isfinite(values).all():
-        raise LearningError(f"{path} has pixels that are missing or infinite; fill them in")
-    return values
-
-
-def _check_size(path: Path, image: Image.Image) -> None:
-    pixels_max = _JPEG_PIXELS_MAX if isinstance(image, JpegImageFile) else _PIXELS_MAX
-    if image.width * image.height > pixels_max or max(image.size) > SIDE_PIXELS_MAX:
-        raise _too_large(path, show_shape(image.size))
+def _check_size(path: Path, size: tuple[int, int], is_jpeg: bool) -> None:
+    pixels_max = _JPEG_PIXELS_MAX if is_jpeg else _PIXELS_MAX
+    if size[0] * size[1] > pixels_max or max(size) > SIDE_PIXELS_MAX:
+        raise _too_large(path, show_shape(size))
 
 
 def _too_large(path: Path, pixels: str) -> LearningError:

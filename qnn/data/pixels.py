@@ -38,9 +38,8 @@ def has_colour(images: Array) -> bool:
     if not is_colour(images.shape[1:]):
         return False
     tint_max = _TINT_MAX if images.dtype == np.uint8 else 0
-    return any(
-        np.ptp(block.astype(np.float32), axis=-1).max() > tint_max for block in _in_blocks(images)
-    )
+    pairs = ((block[..., 0], block[..., other]) for block in _in_blocks(images) for other in (1, 2))
+    return any(np.abs(np.subtract(*pair, dtype=np.float32)).max() > tint_max for pair in pairs)
 
 
 def is_8_bit(images: Array) -> bool:
@@ -101,7 +100,7 @@ def fit_images(
         inputs = np.linspace(*made_with, 256)[inputs]
     pixel_range = None if inputs.dtype == np.uint8 else form.pixel_range
     if is_colour(inputs.shape[1:]) and not is_colour(form.shape):
-        inputs = np.concatenate([block.mean(axis=-1) for block in _in_blocks(inputs)])
+        inputs = inputs.mean(axis=-1, dtype=np.result_type(inputs, np.float32))
     if pixel_range:
         pixels = _quantise(_resize_all(inputs, form.shape), pixel_range, path)
     else:

@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from bqfl.qnn.data.files import load_own
@@ -146,6 +147,23 @@ def test_colour_of_12_bits(tmp_path):
     chunks = map(chunk, (header, b"IDAT" + zlib.compress(rows), b"IEND"))
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
     assert_close(read(tmp_path / "deep.png").inputs, COLOUR[:1])
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (GREY[0] / 255, GREY),
+        (GREY[0] * np.uint32(0x01010101), GREY),
+        (COLOUR[0] / np.float32(255), COLOUR),
+        (COLOUR[0] * np.uint16(16), COLOUR),
+        (COLOUR[0].transpose(2, 0, 1) * np.uint16(16), COLOUR),
+    ],
+    ids=["doubles", "32 bits", "float colour", "12-bit colour", "planes"],
+)
+def test_tiffs_as_scientists_save_them(tmp_path, stored, expected):
+    photometric = "rgb" if stored.ndim == 3 else None
+    tifffile.imwrite(tmp_path / "deep.tif", stored, photometric=photometric, compression="zlib")
+    assert_close(read(tmp_path / "deep.tif").inputs, expected[:1])
 
 
 def test_colour_is_kept_unless_the_task_is_grey(tmp_path):
