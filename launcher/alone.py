@@ -7,14 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
-from bqfl.ledger.blocks import apply_rulings
+from bqfl.launcher.setup.dry_chain import DryChain
 from bqfl.ledger.codec import pack_vector, unpack_vector
-from bqfl.ledger.members import Member
-from bqfl.ledger.records import Approval, Header, Signed, Update
-from bqfl.ledger.signing import Authentic, read
-from bqfl.ledger.state import Chain, State
-from bqfl.ledger.validation import Ruling
-from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.ledger.records import Approval, Header
+from bqfl.ledger.signing import read
 from bqfl.node.process.learner import QnnLearner
 from bqfl.node.status.chains import StoredChain
 from bqfl.qnn.arrays import Array, Floats
@@ -72,19 +68,15 @@ class Alone:
         """Yields the first model, and then the model after each round."""
         stored, name, plan = self._stored, self.worker, self._stored.plan
         spec = replace(stored.spec, blur=0.0, privacy=None)
-        classifier = Classifier(spec, stored.reference, stored.files.read_circuit(spec))
-        learner = QnnLearner(plan, name, classifier, self._shard)
-        state = State(0, b"", (Member(name, "worker", b"", b"", 0),), plan.parameters)
-        memory = b""
-        yield unpack_vector(state.parameters)
+        classifier = Classifier(spec, stored.reference, stored.files.read_code(spec))
+        dry = DryChain(plan, {name: QnnLearner(plan, name, classifier, self._shard)})
+        yield unpack_vector(plan.parameters)
         for round in range(self.rounds):
-            state = replace(state, rounds=self._lengthenings.get(round, state.rounds))
-            job = TrainJob(Attempt(round, 0), state.parameters, state.held_classes, memory)
-            _, values, label_counts, loss, memory = learner.train(job)
-            update = Update(0, b"", label_counts, loss, values)
-            ruling = Ruling(Authentic(update, Signed(name, b"", b""), b""), "accepted")
-            state = apply_rulings(Chain(stored.genesis, state, plan), [ruling])
-            yield unpack_vector(state.parameters)
+            if rounds := self._lengthenings.get(round):
+                dry.chain = dry.chain.with_state(replace(dry.chain.state, rounds=rounds))
+            if not dry.train():
+                raise UserError("the task's step gives no model for one worker; give --no-alone")
+            yield unpack_vector(dry.chain.state.parameters)
 
     @functools.cached_property
     def _known_classes(self) -> Array:

@@ -198,18 +198,22 @@ def apply_rulings(chain: Chain, rulings: Sequence[Ruling]) -> State:
         if ruling.score is not None
     }
     accepted = [ruling for ruling in rulings if ruling.standing == "accepted"]
-    if len(accepted) < chain.updates_min:
+    is_enough = len(accepted) >= chain.updates_min
+    if not (stepped := aggregate(chain, accepted) if is_enough else None):
         state = replace(state, idle_blocks=state.idle_blocks + 1)
-        if not any(ruling.standing == "refused" for ruling in rulings):
+        if not is_enough and not any(ruling.standing == "refused" for ruling in rulings):
             return state  # a matter of timing, which must not change the model to come
         # Training is seeded, so without a new attempt the same updates would fail for ever.
-        return replace(state, attempt=state.attempt + 1, reputations=reputations)
+        return replace(
+            state, attempt=state.attempt + 1, reputations=reputations, has_step_failed=is_enough
+        )
     label_counts = zip(*(ruling.update.record.label_counts for ruling in accepted), strict=True)
     return replace(
-        aggregate(chain, accepted),
+        stepped,
         round=state.round + 1,
         attempt=0,
         idle_blocks=0,
+        has_step_failed=False,
         held_classes=tuple(label for label, counts in enumerate(label_counts) if any(counts)),
         reputations=reputations,
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
+from bqfl.ledger.aggregation.program import Program, check_program
 from bqfl.ledger.codec import Count, Data, Hash, encode, sha256, unpack_vector
 from bqfl.ledger.errors import require
 from bqfl.ledger.members import Member, check_members
@@ -20,7 +21,7 @@ Combination = Literal["mean", "median", "trimmed-mean", "multi-krum"]
 
 
 class Average(Data, frozen=True, tag="average"):
-    """Updates are parameters, and the new model is their weighted mean (FedAvg)."""
+    """Of release 0.2.0: updates are parameters, and the new model is their weighted mean."""
 
 
 class PerWorkerModels(Data, frozen=True, tag="keep"):
@@ -28,7 +29,7 @@ class PerWorkerModels(Data, frozen=True, tag="keep"):
 
 
 class Adam(Data, frozen=True, tag="adam"):
-    """Updates are gradients, and their weighted mean drives one Adam step."""
+    """Of release 0.2.0: updates are gradients, and their weighted mean drives one Adam step."""
 
     rate: Positive
     final_rate_share: Fraction  # the rate falls in a straight line to this share
@@ -37,7 +38,8 @@ class Adam(Data, frozen=True, tag="adam"):
 
 
 class Screening(Data, frozen=True):
-    """What an update must score, and how much it may weigh."""
+    """What an update must score, and how much it may weigh. A `Program` does its own clipping and
+    combining, so only `Average` and `Adam` heed `norm_multiple_max` and `combination`."""
 
     score_min: Score
     reputation_min: Score
@@ -59,7 +61,7 @@ class Task(Data, frozen=True):
     rounds: Count
     seed: Count
     class_count: Count
-    aggregation: Average | PerWorkerModels | Adam
+    aggregation: Program | PerWorkerModels | Average | Adam
     screening: Screening
     pay: RewardSchedule
     reference_hash: Hash
@@ -71,6 +73,13 @@ class Plan(Data, frozen=True):
 
     task: Task
     parameters: bytes
+
+    @property
+    def update_bytes(self) -> int:
+        aggregation = self.task.aggregation
+        if isinstance(aggregation, Program):
+            return 4 * aggregation.update_size
+        return len(self.parameters)
 
 
 class Genesis(Data, frozen=True, dict=True):
@@ -121,3 +130,5 @@ def check_plan(plan: Plan) -> None:
     require(
         np.isfinite(unpack_vector(plan.parameters)).all(), "the first parameters are not finite"
     )
+    if isinstance(plan.task.aggregation, Program):
+        check_program(plan.task.aggregation, len(plan.parameters) // 4, plan.task.class_count)

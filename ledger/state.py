@@ -15,7 +15,7 @@ from bqfl.ledger.records import Election
 
 
 class Moments(Data, frozen=True):
-    """Adam's state. Vectors are float64; the powers are running products, as `pow` may vary."""
+    """The state of 0.2.0's `Adam`. Vectors are float64, and the powers are running products."""
 
     first: bytes
     second: bytes
@@ -54,6 +54,8 @@ class State(Data, frozen=True):
     rules: int = 1  # the version that the next block follows
     rounds: int | None = None  # of the current task, if a quorum has lengthened it
     ended_tasks: tuple[EndedTask, ...] = ()
+    step_state: dict[str, bytes] = {}  # what the task's program keeps, as float64
+    has_step_failed: bool = False  # in the last try at this round, by giving no finite model
 
     @property
     def task_number(self) -> int:

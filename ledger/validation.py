@@ -32,7 +32,7 @@ def check_update(chain: Chain, update: Authentic[Update]) -> None:
     require(update.signer in chain.workers, f"{whose} is not a worker's")
     require(not chain.is_finished, f"{whose} comes after the last round")
     require(_extends_head(chain, record), f"{whose} is for another block")
-    require(len(record.values) == len(chain.plan.parameters), f"{whose} has the wrong shape")
+    require(len(record.values) == chain.plan.update_bytes, f"{whose} has the wrong shape")
     finite = math.isfinite(record.loss) and np.isfinite(unpack_vector(record.values)).all()
     require(finite, f"{whose} is not finite")
     counts = record.label_counts

@@ -1,5 +1,6 @@
-"""Builds, from a `Spec`, the encoder, model and strategy that it describes."""
+"""Builds, from a `Spec`, the encoder, model and methods that it describes."""
 
+import functools
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -7,16 +8,18 @@ import numpy as np
 from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.encodings.amplitude import make_encoder
-from bqfl.qnn.methods.base import Strategy
+from bqfl.qnn.methods.blur import ERROR_MAX
 from bqfl.qnn.methods.densities import make_mixture
 from bqfl.qnn.methods.ensemble import Ensemble
-from bqfl.qnn.methods.grad import ERROR_MAX, GradientStrategy
+from bqfl.qnn.methods.roles import Site
+from bqfl.qnn.methods.runner import Methods, Runner
 from bqfl.qnn.model import Model
 from bqfl.qnn.networks.base import Network
 from bqfl.qnn.networks.classical import ConvolutionalNetwork, PerceptronNetwork
 from bqfl.qnn.networks.quantum import QuantumNetwork
 from bqfl.qnn.scores import Scores, Tally
 from bqfl.qnn.spec import Perceptron, Quantum, Spec
+from bqfl.qnn.user_code import Code, File
 
 if TYPE_CHECKING:
     from bqfl.qnn.methods.accounting import Accountant
@@ -31,19 +34,28 @@ class Predictor(Protocol):
 class Classifier:
     """One task's way from samples to classes, for any parameters that it is given."""
 
-    def __init__(self, spec: Spec, reference: Samples, code: bytes | None = None) -> None:
+    def __init__(self, spec: Spec, reference: Samples, code: Code | None = None) -> None:
+        """Only training and scoring need the `code` of a method, and nothing else runs it."""
         self.spec = spec
+        self._code = code or {}
         self.encode = make_encoder(spec, reference.inputs)
-        self.network = _make_network(spec, reference.inputs.shape[1:], code)
-        self.model = Model(
-            self.network, len(spec.classes), ERROR_MAX if spec.strategy == "grad" else None
-        )
+        self.network = _make_network(spec, reference.inputs.shape[1:], self._code.get("circuit"))
         self.ensemble: Ensemble | None = None
         if spec.density and isinstance(self.network, QuantumNetwork):
             mixture = make_mixture(spec.density, 2**spec.inputs.qubits, len(spec.classes))
             self.ensemble = Ensemble(self.network, mixture)
-        self.predictor: Predictor = self.ensemble or self.model
+        self.predictor: Predictor = self.ensemble or Model(self.network, len(spec.classes))
         self.reference = self.encode_samples(reference)
+
+    @functools.cached_property
+    def methods(self) -> Methods:
+        return Methods.of(self.spec, self._code)
+
+    @functools.cached_property
+    def model(self) -> Model:
+        """With the loss that the strategy trains on."""
+        error_max = None if self.methods.strategy.method.has_plain_loss else ERROR_MAX
+        return Model(self.network, len(self.spec.classes), error_max)
 
     def initialise(self, seed: int) -> Floats:
         return (self.ensemble or self.network).initialise(seed)
@@ -69,32 +81,27 @@ class Classifier:
         predictions = self.predict(parameters, encoded.inputs)
         return Tally(self.spec.classes, encoded.labels, predictions).scores
 
-    def make_strategy(
+    def make_runner(
         self,
         encoded_shard: Samples,
         first_parameters: Floats,
         accountant: Accountant | None = None,
-    ) -> Strategy:
-        """The others are imported on demand, since their libraries take seconds to load."""
-        arguments = self.spec, self.model, encoded_shard, self.reference
-        if self.spec.privacy:
-            from bqfl.qnn.methods.private import PrivateStrategy
+    ) -> Runner:
+        runner = self.make_plain_runner(encoded_shard, first_parameters)
+        if not self.spec.privacy:
+            return runner
+        from bqfl.qnn.methods.private import PrivateRunner  # its library takes seconds to load
 
-            return PrivateStrategy(*arguments, accountant)
-        if self.spec.strategy == "grad":
-            return GradientStrategy(*arguments)
-        from bqfl.qnn.methods.avg import AveragingStrategy
-        from bqfl.qnn.methods.inf import InferenceStrategy
+        return PrivateRunner(self.methods, runner.site, first_parameters, accountant)
 
-        local = AveragingStrategy(*arguments)
-        if self.ensemble:
-            return InferenceStrategy(
-                self.ensemble, local, first_parameters, encoded_shard, self.reference
-            )
-        return local
+    def make_plain_runner(self, encoded: Samples, first_parameters: Floats) -> Runner:
+        """It heeds no privacy budget, so it is only for samples that all may see."""
+        strategy = self.methods.strategy.method
+        site = Site(self.spec, strategy, self.model, encoded, self.reference, self.ensemble)
+        return Runner(self.methods, site, first_parameters)
 
 
-def _make_network(spec: Spec, sample_shape: tuple[int, ...], code: bytes | None) -> Network:
+def _make_network(spec: Spec, sample_shape: tuple[int, ...], code: File | None) -> Network:
     class_count = len(spec.classes)
     match spec.network:
         case Quantum():

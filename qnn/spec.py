@@ -1,10 +1,11 @@
 """What is learned and how. Genesis stores a `Spec`, so its fields are a stored format."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-StrategyName = Literal["grad", "avg", "inf", "classical"]
+OBSERVABLE_GAIN = 0.78  # of a trained readout
+
 Encoding = Literal["vanilla", "mean", "half"]
 Readout = Literal["trained", "z", "sample"]
 Density = Literal["low-rank", "gaussian"]
@@ -101,19 +102,55 @@ class Privacy(_Stored, frozen=True):
     spent: tuple[float, ...] = ()  # by earlier tasks, on samples that may have changed hands
 
 
+class MethodSpec(_Stored, frozen=True):
+    """A strategy, a defence or an attack. Of a user's own, only the file's hash is on the chain."""
+
+    name: str
+    settings: dict[str, Any] = {}
+    sha256: bytes | None = None
+
+    def __str__(self) -> str:
+        settings = ",".join(f"{key}={value!r}" for key, value in sorted(self.settings.items()))
+        return f"{self.name}({settings})" if settings else self.name
+
+
 class Spec(_Stored, frozen=True):
     """All that a node needs to train, score and use one task's model."""
 
-    strategy: StrategyName
+    strategy: MethodSpec | str  # release 0.2.0 stored only the name
     classes: tuple[str, ...]
     inputs: Inputs
     network: Quantum | Perceptron | Convolutional
     batch_size: int
     learning_rate: float
-    local_epochs: int
+    local_epochs: int  # 0 for a strategy that takes one batch, except in release 0.2.0
     local_steps: int  # replaces `local_epochs` when positive
     is_scored: bool  # if not, validators pass every update
     density: Density | None = None
     blur: float = 0.0
     tolerance: float = 0.0  # an expected gradient much shorter than this is not trusted
     privacy: Privacy | None = None
+    defence: MethodSpec | None = None  # release 0.2.0 left its combining to the ledger
+    attacks: tuple[MethodSpec, ...] = ()  # those from users' files, as a record of the experiment
+
+    @property
+    def methods(self) -> dict[str, MethodSpec]:
+        strategy = MethodSpec(self.strategy) if isinstance(self.strategy, str) else self.strategy
+        defence = self.defence or MethodSpec("scores" if self.is_scored else "none")
+        return {"strategy": strategy, "defence": defence}
+
+    @property
+    def strategy_name(self) -> str:
+        return self.methods["strategy"].name
+
+    @property
+    def trains_locally(self) -> bool:
+        """If not, a worker reads one batch a round."""
+        return self.local_epochs > 0 and self.strategy != "grad"
+
+    @property
+    def own_code(self) -> dict[str, bytes]:
+        """The hash of each user's file that a member needs, by its kind."""
+        source = self.network.source if isinstance(self.network, Quantum) else None
+        parts = {"circuit": source, **self.methods}
+        return {kind: part.sha256 for kind, part in parts.items() if part and part.sha256}

@@ -8,7 +8,9 @@ import contextlib
 import socket
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import flwr
@@ -16,15 +18,18 @@ import numpy as np
 from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 
 from bqfl.ledger.codec import unpack_vector
-from bqfl.ledger.genesis import Adam, Genesis
+from bqfl.ledger.genesis import Genesis
 from bqfl.node.storage.home import Home, find_homes
+from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.methods.base import Shared
+from bqfl.qnn.methods.runner import Methods
 
 _LAYER_ANGLES_PER_QUBIT = 3
 _CONTRACTOR, _CHUNK_SIZE = "plain-experimental", 64  # its fastest, at 8 and 9 qubits
 
 
 class Server(flwr.server.strategy.FedAvg):
-    """FedAvg, followed for `grad` by the step of Adam that our chain would take."""
+    """FedAvg, followed by the step that our chain would take, in plain NumPy."""
 
     def __init__(self, genesis: Genesis, folder: Path) -> None:
         workers = sum(member.role == "worker" for member in genesis.members)
@@ -37,24 +42,21 @@ class Server(flwr.server.strategy.FedAvg):
             on_fit_config_fn=lambda round: {"round": round - 1},
             initial_parameters=ndarrays_to_parameters([self._model]),
         )
-        self._task, self._first, self._second = genesis.task, 0.0, 0.0
+        spec = get_spec(genesis.task)
+        self._step = Methods.of(spec, {}).strategy.method.step
+        self._shared = Shared(
+            *(self._model, self._model, defaultdict(float), 0, genesis.task.rounds),
+            *(spec.learning_rate, spec.local_steps, 0),
+        )
         self._models = (folder / "models").open("wb", buffering=0)
 
     def aggregate_fit(self, round: int, results: Any, failures: Any) -> Any:
         (mean,) = parameters_to_ndarrays(super().aggregate_fit(round, results, failures)[0])
-        is_gradient = isinstance(self._task.aggregation, Adam)
-        self._model = self._model - self._get_step(round, mean) if is_gradient else mean
+        shared = self._shared._replace(parameters=self._model, round=round - 1)
+        self._model = self._step(shared, SimpleNamespace(combined=mean))
         self._models.write(self._model.tobytes())
         print(time.time(), flush=True)
         return ndarrays_to_parameters([self._model]), {}
-
-    def _get_step(self, round: int, gradient: np.ndarray) -> np.ndarray:
-        adam = self._task.aggregation
-        self._first += (1 - adam.beta1) * (gradient - self._first)
-        self._second += (1 - adam.beta2) * (gradient**2 - self._second)
-        scale = np.sqrt(self._second / (1 - adam.beta2**round)) + 1e-8
-        decay = 1 - (1 - adam.final_rate_share) * (round - 1) / self._task.rounds
-        return adam.rate * decay * self._first / (1 - adam.beta1**round) / scale
 
 
 class IdleClient(flwr.client.NumPyClient):
@@ -68,7 +70,6 @@ class Client(flwr.client.NumPyClient):
     def __init__(self, home: Home, simulator: str) -> None:
         from benchmarks.peers import simulators
         from bqfl.node.process.learner import QnnLearner
-        from bqfl.node.storage.task_files import get_spec
         from bqfl.qnn.classifier import Classifier
         from bqfl.qnn.data.samples import Samples
         from bqfl.qnn.engine.circuits import paper

@@ -9,8 +9,10 @@ import click
 from msgspec import inspect
 
 from bqfl.launcher.setup.budgets import WAIVER
-from bqfl.launcher.setup.defaults import STRATEGY_DEFAULTS, override
-from bqfl.launcher.setup.settings import TaskSettings, get_flag, read_config
+from bqfl.launcher.setup.defaults import override
+from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag, read_config
+from bqfl.qnn.methods.base import Strategy
+from bqfl.qnn.methods.catalogue import SHIPPED
 
 Command = Callable[..., Any]
 
@@ -51,7 +53,7 @@ def task_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
         def with_given(config: Path | None, **arguments: Any) -> Any:
             options = {field.name: arguments.pop(field.name) for field in fields}
             changes = {name: value for name, value in options.items() if value not in (None, ())}
-            given = override(read_config(config) if config else {}, changes)
+            given = override(read_config(config) if config else {}, check_settings(changes))
             return command(given=given, **arguments)
 
         decorated: Command = with_given
@@ -74,7 +76,9 @@ def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
         else [f"default: {field.default}"]
     )
     defaults += [
-        f"{name}: {d[field.name]}" for name, d in STRATEGY_DEFAULTS.items() if field.name in d
+        f"{name}: {strategy.defaults[field.name]}"
+        for name, strategy in SHIPPED[Strategy].items()
+        if field.name in strategy.defaults
     ]
     description = described.extra_json_schema["description"]
     flag = get_flag(field.name)

@@ -11,10 +11,22 @@ from bqfl.launcher.deploy.joining import check_role
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.deploy.shards import Source, add_to_shard, read_shard, replace_shard
 from bqfl.launcher.errors import UserError
+from bqfl.node.storage.task_files import CODE_KINDS
 
-circuit_option = click.option(
-    "--circuit", type=FILE, help="Your copy of the task's own circuit, if it has one."
-)
+
+def code_options(command: Command) -> Command:
+    """Passes the command `code`: the paths that were given, by kind."""
+
+    @functools.wraps(command)
+    def with_code(**arguments: Any) -> Any:
+        code = {kind: path for kind in CODE_KINDS if (path := arguments.pop(kind))}
+        return command(code=code, **arguments)
+
+    decorated: Command = with_code
+    for kind in reversed(CODE_KINDS):
+        about = f"Your copy of the task's own {kind}, if it has one."
+        decorated = click.option(f"--{kind}", type=FILE, help=about)(decorated)
+    return decorated
 
 
 def source_options(command: Command) -> Command:

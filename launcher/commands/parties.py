@@ -5,7 +5,7 @@ import click
 import msgspec
 
 from bqfl.launcher.commands.options import FILE, PATH, give_up_privacy_option, task_options
-from bqfl.launcher.commands.own_data import circuit_option, source_options
+from bqfl.launcher.commands.own_data import code_options, source_options
 from bqfl.launcher.deploy.handover import SharedTask
 from bqfl.launcher.deploy.invitations import Invitation, load_invitation
 from bqfl.launcher.deploy.joining import join_again, join_first
@@ -99,10 +99,14 @@ def invite(home: Path, out: Path) -> None:
 @click.argument("home", type=PATH)
 @click.argument("invitation", type=FILE)
 @source_options
-@circuit_option
+@code_options
 @give_up_privacy_option
 def join(
-    home: Path, invitation: Path, source: Source | None, circuit: Path | None, give_up_privacy: bool
+    home: Path,
+    invitation: Path,
+    source: Source | None,
+    code: dict[str, Path],
+    give_up_privacy: bool,
 ) -> None:
     """Give a HOME made by `bqfl card` its chain and its data.
 
@@ -112,11 +116,11 @@ def join(
     target, offer = Home(home), load_invitation(invitation)
     settings, identity = target.read_settings(), target.read_identity()
     if target.genesis_path.exists():
-        lines = join_again(Party(home), offer, source, circuit, give_up_privacy)
+        lines = join_again(Party(home), offer, source, code, give_up_privacy)
     elif target.log_path.exists():
         raise UserError(f"{home} has run already, but lost its genesis; copy a member's into it")
     else:
-        lines = join_first(target, offer, source, circuit, give_up_privacy)
+        lines = join_first(target, offer, source, code, give_up_privacy)
     click.echo("\n".join([*lines, f"fingerprint {offer.genesis.hash.hex()}"]))
     own = settings.name, settings.role, identity.signing_key, identity.link_key
     members = offer.history.latest.state.members

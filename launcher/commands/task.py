@@ -13,7 +13,7 @@ from bqfl.launcher.commands.options import (
     json_option,
     task_options,
 )
-from bqfl.launcher.commands.own_data import circuit_option, source_options
+from bqfl.launcher.commands.own_data import code_options, source_options
 from bqfl.launcher.commands.parties import NOT_FOR_PARTIES
 from bqfl.launcher.commands.tables import print_json, print_table
 from bqfl.launcher.deploy.handover import SharedTask
@@ -122,10 +122,10 @@ def _show(proposal: Proposal) -> None:
 @click.argument("home", type=PATH)
 @click.argument("file", type=FILE)
 @source_options
-@circuit_option
+@code_options
 @give_up_privacy_option
 def approve(
-    home: Path, file: Path, source: Source | None, circuit: Path | None, give_up_privacy: bool
+    home: Path, file: Path, source: Source | None, code: dict[str, Path], give_up_privacy: bool
 ) -> None:
     """Approve a proposal, and give HOME the task's files.
 
@@ -133,7 +133,7 @@ def approve(
     the files, to a member that lacked them. Compare the fingerprint with the other members first.
     """
     party, proposal = Party(home), load_proposal(file)
-    change, lines = accept(party, proposal, source, circuit, give_up_privacy)
+    change, lines = accept(party, proposal, source, code, give_up_privacy)
     click.echo("\n".join([*lines, f"fingerprint {proposal.task.plan_id.digest.hex()}"]))
     name = party.settings.name
     if not change:
@@ -203,7 +203,7 @@ def list_tasks(path: Path, as_json: bool) -> None:
                 "round": end.state.round,
                 "rounds": end.task.rounds,
                 "height": end.state.height,
-                "strategy": spec.strategy,
+                "strategy": spec.strategy_name,
                 "classes": len(spec.classes),
                 "epsilon": spec.privacy and spec.privacy.epsilon,
                 "fingerprint": fingerprint.hex()[: None if as_json else 16],

@@ -1,5 +1,6 @@
 """Gives a home what an invitation holds: for the first time, or to bring it up to date."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,25 +17,29 @@ from bqfl.launcher.setup.hosts import parse_addresses
 from bqfl.ledger.records import Header
 from bqfl.ledger.signing import read
 from bqfl.node.process.budget import Budget, read_budgets
-from bqfl.node.storage.files import write_whole
 from bqfl.node.storage.home import Home, Settings
 from bqfl.node.storage.store import Store
-from bqfl.node.storage.task_files import TaskFiles, read_circuit, write_samples
+from bqfl.node.storage.task_files import CODE_KINDS, TaskFiles, read_agreed, write_samples
 from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
-from bqfl.qnn.spec import Quantum, Spec
+from bqfl.qnn.spec import Spec
+from bqfl.qnn.user_code import Code
 
 
 def join_first(
-    home: Home, invitation: Invitation, source: Source | None, circuit: Path | None, is_waived: bool
+    home: Home,
+    invitation: Invitation,
+    source: Source | None,
+    paths: Mapping[str, Path],
+    is_waived: bool,
 ) -> list[str]:
     """Genesis comes last, so a join that was refused or cut short can be repeated."""
     settings, task = home.read_settings(), invitation.tasks[max(invitation.tasks)]
     check_role(settings, source)
     if settings.role == "worker" and not source:
         raise UserError("a worker trains on its own samples; give them with --data")
-    code = read_code(task.spec, circuit)
+    code = read_code(task.spec, paths)
     shard, lines = read_shard(source, task) if source else (None, [])
     if shard:
         check_budget((), Budget(task.spec), shard, is_waived=False)
@@ -57,7 +62,7 @@ def join_again(
     party: Party,
     invitation: Invitation,
     source: Source | None,
-    circuit: Path | None,
+    paths: Mapping[str, Path],
     is_waived: bool,
 ) -> list[str]:
     home, before = party.home, party.settings
@@ -79,7 +84,7 @@ def join_again(
         )
     check_role(before, source)
     task = invitation.tasks[number := max(invitation.tasks)]
-    code = read_code(task.spec, circuit) if circuit else None
+    code = read_code(task.spec, paths, is_complete=False)
     shard, lines = read_shard(source, task, party) if source else (None, [])
     home.write_settings(settings := _with_addresses(before, invitation))
     files = _add_tasks(home, invitation, None, code)
@@ -94,8 +99,9 @@ def join_again(
     lines += [f"{n} is at {a}" for n, a in settings.peers.items() if before.peers.get(n) != a]
     if before.role == "worker" and not files.shard_path.exists():
         lines.append(f"it has no samples for the task: `bqfl data {home.path} --data PATH`")
-    if has_own_circuit(task.spec) and not files.circuit_path.exists():
-        lines.append("it lacks the task's circuit: read that, then join again with --circuit")
+    for kind in task.spec.own_code:
+        if not files.get_code_path(kind).exists():
+            lines.append(f"it lacks the task's {kind}: read that, then join again with --{kind}")
     return lines
 
 
@@ -106,17 +112,16 @@ def check_role(settings: Settings, source: Source | None) -> None:
         )
 
 
-def has_own_circuit(spec: Spec) -> bool:
-    return isinstance(spec.network, Quantum) and spec.network.source is not None
-
-
-def read_code(spec: Spec, circuit: Path | None) -> bytes | None:
-    """Code is run, so it comes only from a file that the operator names."""
-    if has_own_circuit(spec) and not circuit:
-        raise UserError("the task has a circuit of its own; read it, then give it with --circuit")
-    if circuit and not has_own_circuit(spec):
-        raise UserError("the task has no circuit of its own; drop --circuit")
-    return read_circuit(circuit, spec) if circuit else None
+def read_code(spec: Spec, paths: Mapping[str, Path], is_complete: bool = True) -> Code:
+    """Code is run, so it comes only from files that the operator names."""
+    for kind in CODE_KINDS:
+        if is_complete and kind in spec.own_code and kind not in paths:
+            raise UserError(
+                f"the task has a {kind} of its own; read it, then give it with --{kind}"
+            )
+        if kind in paths and kind not in spec.own_code:
+            raise UserError(f"the task has no {kind} of its own; drop --{kind}")
+    return {kind: read_agreed(path, kind, spec.own_code[kind]) for kind, path in paths.items()}
 
 
 def _with_addresses(settings: Settings, invitation: Invitation) -> Settings:
@@ -125,23 +130,20 @@ def _with_addresses(settings: Settings, invitation: Invitation) -> Settings:
     return replace(settings, peers=settings.peers | peers)
 
 
-def _add_tasks(
-    home: Home, invitation: Invitation, shard: Samples | None, code: bytes | None
-) -> TaskFiles:
+def _add_tasks(home: Home, invitation: Invitation, shard: Samples | None, code: Code) -> TaskFiles:
     """Returns the files of the latest, which the shard and the code are for."""
     *earlier, latest = sorted(invitation.tasks)
     for number in earlier:
-        _add_task(home, number, invitation.tasks[number], None, None)
+        _add_task(home, number, invitation.tasks[number], None, {})
     return _add_task(home, latest, invitation.tasks[latest], shard, code)
 
 
 def _add_task(
-    home: Home, number: int, task: SharedTask, shard: Samples | None, code: bytes | None
+    home: Home, number: int, task: SharedTask, shard: Samples | None, code: Code
 ) -> TaskFiles:
     if number > 1:
         return add_task(home, number, task.plan, task.reference, shard, code)
-    if code:
-        write_whole(home.circuit_path, code)
+    home.write_code(code)
     if shard:
         write_samples(home.shard_path, shard)
     write_samples(home.reference_path, task.reference)

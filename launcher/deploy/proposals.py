@@ -1,12 +1,13 @@
 """A proposal is the next task in a file, which one party writes and the others read and approve."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
 from bqfl.launcher.deploy.handover import SharedTask, open_task, read_versioned, write_new
-from bqfl.launcher.deploy.joining import check_role, has_own_circuit, read_code
+from bqfl.launcher.deploy.joining import check_role, read_code
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.deploy.shards import Source, check_budget, keep_shard, read_shard, replace_shard
 from bqfl.launcher.errors import UserError
@@ -16,8 +17,8 @@ from bqfl.ledger.errors import RuleError
 from bqfl.ledger.genesis import Plan, Task
 from bqfl.ledger.records import Approval
 from bqfl.node.process.budget import Budget
-from bqfl.node.storage.task_files import get_spec
-from bqfl.qnn.spec import Quantum, Spec
+from bqfl.node.storage.task_files import TaskFiles, get_spec
+from bqfl.qnn.spec import Spec
 
 
 class _File(Data, frozen=True, tag="proposal"):
@@ -52,7 +53,11 @@ def load_proposal(path: Path) -> Proposal:
 
 
 def accept(
-    party: Party, proposal: Proposal, source: Source | None, circuit: Path | None, is_waived: bool
+    party: Party,
+    proposal: Proposal,
+    source: Source | None,
+    paths: Mapping[str, Path],
+    is_waived: bool,
 ) -> tuple[Approval | None, list[str]]:
     """Puts the task's files in the home, once all is checked. Returns the change to approve, unless
     the task has begun, and what to tell the operator."""
@@ -60,7 +65,7 @@ def accept(
     change = _get_change(party, proposal)
     check_role(party.settings, source)
     files = home.get_task_files(number, task.plan_id)
-    code = read_code(task.spec, circuit or _find_code(party, task.spec, files.circuit_path))
+    code = read_code(task.spec, {**_find_code(party, task.spec, files), **paths})
     shard = None
     lines: list[str] = []
     if source:
@@ -107,11 +112,12 @@ def _get_change(party: Party, proposal: Proposal) -> Approval | None:
     return None
 
 
-def _find_code(party: Party, spec: Spec, given: Path) -> Path | None:
-    """The task's circuit, if the operator has already given that very file."""
-    if not has_own_circuit(spec):
-        return None
-    assert isinstance(spec.network, Quantum) and spec.network.source
-    paths = given, *(party.get_files(n).circuit_path for n in range(1, party.task_number + 1))
-    wanted = spec.network.source.sha256
-    return next((p for p in paths if p.exists() and sha256(p.read_bytes()) == wanted), None)
+def _find_code(party: Party, spec: Spec, given: TaskFiles) -> dict[str, Path]:
+    """Those of the task's files that the operator has already given."""
+    folders = given, *(party.get_files(number) for number in range(1, party.task_number + 1))
+    return {
+        kind: path
+        for kind, wanted in spec.own_code.items()
+        for path in (folder.get_code_path(kind) for folder in folders)
+        if path.exists() and sha256(path.read_bytes()) == wanted
+    }

@@ -2,25 +2,21 @@
 
 from collections.abc import Iterator
 
+from bqfl.ledger.aggregation.program import Program
 from bqfl.ledger.codec import encode, sha256
 from bqfl.ledger.genesis import Adam, Average, Task
 from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.data.raw import spell
-from bqfl.qnn.spec import Convolutional, Perceptron, Spec
+from bqfl.qnn.methods.base import Defence, Method, Strategy
+from bqfl.qnn.methods.catalogue import SHIPPED
+from bqfl.qnn.spec import Convolutional, MethodSpec, Perceptron, Spec
 
-_STRATEGIES = {
-    "grad": "workers send gradients",
-    "avg": "workers train alone, then send parameters",
-    "classical": "workers train alone, then send parameters",
-    "inf": "each worker sends its own model, and a density of its samples",
-}
 _READOUTS = {"trained": "a trained observable", "z": "each <Z>", "sample": "the first outcomes"}
 
 
 def describe_task(task: Task) -> dict[str, str]:
     """Another party chose the names in it, so they are stripped of what a terminal would obey."""
     spec, screening = get_spec(task), task.screening
-    clip = screening.norm_multiple_max
     lines = {
         "classes": ", ".join(spec.classes),
         "columns": ", ".join(spec.inputs.columns) or "not named",
@@ -32,13 +28,12 @@ def describe_task(task: Task) -> dict[str, str]:
         "shared samples": f"hash {task.reference_hash.hex()[:16]}",
         "network": describe_network(spec),
         "code to run": _describe_code(spec),
-        "strategy": f"{spec.strategy}: {_STRATEGIES[spec.strategy]}"
+        "strategy": _describe_method(Strategy, spec.methods["strategy"])
         + (f" ({spec.density})" if spec.density else ""),
         "rounds": str(task.rounds),
         "training": ", ".join(_describe_training(task, spec)),
         "privacy": describe_privacy(spec),
-        "defence": f"{'' if spec.is_scored else 'no '}scores, then the {screening.combination}"
-        f", {f'clipped at {clip:g} times the usual length' if clip else 'not clipped'}",
+        "defence": _describe_defence(task, spec),
         "to pass": f"score {screening.score_min}, reputation {screening.reputation_min} over "
         f"{screening.reputation_memory} rounds, tolerance {spec.tolerance:.3g}, weight up to "
         f"{screening.weight_multiple_max} times the median",
@@ -69,21 +64,42 @@ def describe_privacy(spec: Spec) -> str:
     return f"no guarantee; blur {spec.blur:g}" if spec.blur else "none: updates are not blurred"
 
 
+def _describe_method(kind: type[Method], method: MethodSpec) -> str:
+    """Runs no code of a user's."""
+    if method.sha256 or method.name not in SHIPPED[kind]:
+        return f"{method}, {'from a file' if method.sha256 else 'which this release lacks'}"
+    return f"{method}: {SHIPPED[kind][method.name].__doc__}"
+
+
+def _describe_defence(task: Task, spec: Spec) -> str:
+    scores, screening = f"{'' if spec.is_scored else 'no '}scores", task.screening
+    if isinstance(task.aggregation, Program) and spec.defence:
+        return f"{scores}; {_describe_method(Defence, spec.defence)}"
+    clip = screening.norm_multiple_max
+    clipping = f"clipped at {clip:g} times the usual length" if clip else "not clipped"
+    return f"{scores}, then the {screening.combination}, {clipping}"
+
+
 def _describe_code(spec: Spec) -> str:
+    names = {kind: method.name for kind, method in spec.methods.items()}
     if source := getattr(spec.network, "source", None):
-        return (
-            f"{source.function}, with {source.layers} layers, from a file that you supply, whose "
-            f"SHA-256 is {source.sha256.hex()}"
-        )
-    return "none but bqfl's"
+        names["circuit"] = f"{source.function}, with {source.layers} layers,"
+    files = (
+        f"{names[kind]} from a file that you supply with --{kind}, whose SHA-256 is {digest.hex()}"
+        for kind, digest in spec.own_code.items()
+    )
+    return "; ".join(files) or "none but bqfl's"
 
 
 def _describe_training(task: Task, spec: Spec) -> Iterator[str]:
     yield f"batches of {spec.batch_size}, learning rate {spec.learning_rate:g}"
-    if spec.strategy != "grad":
+    if spec.trains_locally:
         steps, epochs = spec.local_steps, spec.local_epochs
         yield f"{steps} local steps" if steps else f"{epochs} local epochs"
     match task.aggregation:
+        case Program(lines=lines):
+            digest = sha256(encode(task.aggregation)).hex()[:8]
+            yield f"then step {digest}, of {len(lines)} operations"
         case Adam(rate, share, beta1, beta2):
             yield f"Adam({beta1:g}, {beta2:g}) from {rate:g} down to {rate * share:g}"
         case Average():

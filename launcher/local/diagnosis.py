@@ -110,18 +110,21 @@ def _blame_rarity(index: int, holdings: Mapping[str, Array]) -> Iterator[str]:
 
 
 def _blame_settings(spec: Spec, rounds: int, holdings: Mapping[str, Array]) -> Iterator[str]:
-    usual = resolve({"strategy": spec.strategy})
-    if 2 * rounds < usual.rounds:
-        yield f"too few rounds (--rounds {rounds}, where the default is {usual.rounds})"
-    if not 0.1 < (rate := spec.learning_rate) / usual.learning_rate < 10:
-        yield f"--learning-rate {rate:g}, where the default is {usual.learning_rate:g}"
+    if "strategy" in spec.own_code:
+        yield f"your own strategy, {spec.strategy}"
+    else:
+        usual = resolve({"strategy": spec.strategy_name})
+        if 2 * rounds < usual.rounds:
+            yield f"too few rounds (--rounds {rounds}, where the default is {usual.rounds})"
+        if not 0.1 < (rate := spec.learning_rate) / usual.learning_rate < 10:
+            yield f"--learning-rate {rate:g}, where the default is {usual.learning_rate:g}"
     if spec.privacy:
         yield f"the noise that keeps to the privacy budget, --epsilon {spec.privacy.epsilon:g}"
     most = max(map(np.count_nonzero, holdings.values()), default=len(spec.classes))
-    if spec.strategy in ("avg", "classical") and 2 * most <= len(spec.classes):
+    if spec.strategy_name in ("avg", "classical", "fedprox") and 2 * most <= len(spec.classes):
         yield (
             f"workers that hold at most {most} of the {len(spec.classes)} classes drift too far "
-            "apart to average (try --strategy grad)"
+            "apart to average (try --strategy grad or scaffold)"
         )
 
 

@@ -99,8 +99,8 @@ def _prepare_to_resume(folder: RunFolder, port: int | None, ports: hosts.Reserva
 
 
 def _import_for_nodes(task: TaskSettings) -> None:
-    strategy = {"classical": "avg"}.get(task.strategy, "private" if task.epsilon else task.strategy)
-    for module in ("node.process.main", "node.process.learner", f"qnn.methods.{strategy}"):
+    private = ["qnn.methods.private"] if task.epsilon else []
+    for module in ("node.process.main", "node.process.learner", *private):
         importlib.import_module(f"bqfl.{module}")
     gc.freeze()  # or the collector would write to every shared page
 
@@ -112,7 +112,7 @@ def load_classifier(folder: RunFolder, chain: Chain) -> tuple[Classifier, Sample
     home, spec = get_furthest(find_homes(folder.path)), get_spec(chain.task)
     files = home.get_task_files(chain.state.task_number, chain.state.plan_id)
     reference = files.read_reference(chain.task)
-    return Classifier(spec, reference, files.read_circuit(spec)), reference
+    return Classifier(spec, reference, files.read_code(spec)), reference
 
 
 def _compile(folder: RunFolder, chain: Chain, compiled: Path) -> None:

@@ -14,11 +14,11 @@ from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Update
 from bqfl.ledger.signing import read
-from bqfl.node.core.jobs import Attempt, TrainJob
+from bqfl.node.core.jobs import TrainJob
 from bqfl.node.process.learner import QnnLearner
 from bqfl.qnn.arrays import Floats
-from bqfl.qnn.methods.grad import GradientStrategy
 from bqfl.qnn.methods.inversion import Inverter
+from bqfl.qnn.methods.roles import Worker
 from bqfl.qnn.spec import Quantum
 
 _SHOWN = 12
@@ -73,23 +73,18 @@ def _attack(settings: dict[str, Any]) -> list[_Attempt]:
     dealt = task_setup.deal_shards()
     shards = {name: classifier.encode_samples(shard) for name, shard in dealt.items()}
     heights = [len(commits) * share // 4 - 1 for share in (1, 2, 3, 4)]
-    for state, signed in itertools.chain.from_iterable(
-        ((world.checker.chains[h].state, signed) for signed in commits[h].block.updates)
-        for h in heights
+    for chain, signed in itertools.chain.from_iterable(
+        ((world.checker.chains[h], signed) for signed in commits[h].block.updates) for h in heights
     ):
         shard, update = shards[signed.signer], read(signed, Update)
         owner = QnnLearner(world.genesis.plan, signed.signer, classifier, dealt[signed.signer])
-        assert isinstance(owner.strategy, GradientStrategy)
-        job = TrainJob(
-            Attempt(state.round, state.attempt), state.parameters, state.held_classes, b""
-        )
-        random = owner.get_random(job)
-        rows = owner.strategy.draw_batch(random)
+        random = owner.get_random(TrainJob.of(chain, b""))
+        (rows,) = Worker(owner.runner.site, np.zeros(chain.task.class_count, bool), {}, random).rows
         others = random.choice(
             np.delete(np.arange(len(shard.labels)), rows), len(rows), replace=False
         )
         guesses = inverter.rebuild(
-            unpack_vector(state.parameters),
+            unpack_vector(chain.state.parameters),
             unpack_vector(update.values),
             np.array(update.label_counts),
         )

@@ -16,11 +16,14 @@ from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Update
 from bqfl.ledger.signing import read
 from bqfl.ledger.state import Chain
-from bqfl.node.attacks.learners import BACKDOOR_TARGET, add_trigger
 from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.classifier import Classifier
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.methods.attacks import BACKDOOR_TARGET, add_trigger
+from bqfl.qnn.methods.base import Strategy
+from bqfl.qnn.methods.catalogue import SHIPPED
 from bqfl.qnn.methods.densities import LowRankMixture
+from bqfl.qnn.methods.fedavg import FedAvg
 from bqfl.qnn.scores import Scores, Tally
 from bqfl.qnn.spec import Quantum, Spec
 
@@ -178,10 +181,14 @@ def _describe_model(record: RunRecord, end: Chain, examiner: Examiner) -> None:
 def _describe_workers(
     record: RunRecord, end: Chain, examiner: Examiner, latest: dict[str, Update]
 ) -> None:
-    """A `grad` worker has no model of its own, so it gets the shared one's, on its classes."""
+    """A worker that sends no model of its own gets the shared one's accuracy, on its classes."""
     classifier, test = examiner.classifier, examiner.encoded
+    spec = classifier.spec
+    sends_models = "strategy" not in spec.own_code and issubclass(
+        SHIPPED[Strategy][spec.strategy_name], FedAvg
+    )
     for name, update in sorted(latest.items()):
-        if classifier.spec.strategy != "grad":
+        if sends_models:
             record.worker_accuracies[name] = examiner.score(update.values).accuracy
         elif (is_own := np.array(update.label_counts)[test.labels] > 0).any():
             shared = unpack_vector(end.state.parameters)
@@ -190,7 +197,7 @@ def _describe_workers(
 
 def count_samples(spec: Spec, reported: int) -> int:
     """That a worker trains on in a round. It reports its batch under `grad`, else its shard."""
-    if spec.strategy == "grad":
+    if not spec.trains_locally:
         return reported
     if not spec.local_steps:
         return spec.local_epochs * reported

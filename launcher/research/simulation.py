@@ -12,6 +12,7 @@ from bqfl.node.core.jobs import Learner, ScoreJob, Trained, TrainJob
 from bqfl.node.process.assembly import Assembly
 from bqfl.node.sim.toy import get_identity
 from bqfl.node.sim.world import World
+from bqfl.qnn.methods.base import Attack
 
 _IDLE_BLOCKS_MAX = 20
 _VIRTUAL_S_PER_ROUND_MAX = 60
@@ -52,9 +53,9 @@ def simulate(task_setup: TaskSetup, absent: Collection[str] = ()) -> World:
     plan, classifier, reference = genesis.plan, task_setup.classifier, task_setup.reference
     scorer = Assembly("", None).make_learner(plan, classifier, None, reference)
     for name in [name for name in roles if name not in absent]:
-        assembly = Assembly(name, attack := attacks.get(name))
+        assembly = Assembly(name, attacks.get(name))
         learner: Learner = assembly.make_learner(plan, classifier, shards.get(name), reference)
-        if not attack or attack.kind != "vote-flip":
+        if not assembly.attack or not assembly.attack.method.overrides(Attack, "misjudge"):
             learner = _SharedScoring(learner, scorer, marks)
         world.add(name, identities[name], learner)
         process = world.processes[name]

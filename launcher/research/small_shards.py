@@ -93,9 +93,10 @@ def attack_update(settings: dict[str, Any], samples: int = 4) -> tuple[float, fl
     held, cosines = np.ones(len(task_setup.spec.classes), bool), []
     for row in random.choice(len(task_setup.train.labels), samples, replace=False):
         shard: Samples = classifier.encode_samples(task_setup.train.take(slice(row, row + 1)))
-        strategy = classifier.make_strategy(shard, parameters)
-        sent = strategy.train(parameters, held, b"", random).values
-        gradient = sent if task_setup.task.strategy == "grad" else parameters - sent
+        runner = classifier.make_runner(shard, parameters)
+        shared = runner.share(parameters)
+        sent = runner.train(shared, held, b"", random).values
+        gradient = origin - sent if (origin := runner.get_origin(shared)).any() else sent
         start = reference.inputs[reference.labels == shard.labels[0]].mean(axis=0)
         guesses = np.asarray(match(parameters, gradient, shard.labels[0], start))
         guesses, truth = guesses.reshape(_STEPS, -1), shard.inputs.ravel()

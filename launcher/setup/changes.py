@@ -9,6 +9,7 @@ from bqfl.node.storage.files import make_folder, write_toml, write_whole
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, write_samples
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.user_code import Code
 
 
 def make_change(chain: Chain, rounds: int | None = None, plan: Plan | None = None) -> Approval:
@@ -31,15 +32,14 @@ def add_task(
     plan: Plan,
     reference: Samples,
     shard: Samples | None,
-    code: bytes | None,
+    code: Code | None,
 ) -> TaskFiles:
     """For a task after the first, whether it is proposed or under way."""
     content = encode(plan)
     files = home.get_task_files(number, BlobId.of(content))
     make_folder(files.path)
     write_whole(files.plan_path, content)
-    if code:
-        write_whole(files.circuit_path, code)
+    files.write_code(code or {})
     for samples, path in ((shard, files.shard_path), (reference, files.reference_path)):
         if samples is not None:
             write_samples(path, samples)

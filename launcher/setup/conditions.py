@@ -4,9 +4,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.members import get_faulty_max
 from bqfl.qnn.data.published import NAMES
+from bqfl.qnn.methods.base import Defence
+from bqfl.qnn.methods.defences import ScoreAndClip
+from bqfl.qnn.methods.grad import sends_one_gradient
 
 _OF_IMAGES = ("encoding", "antialias")
 
@@ -21,19 +25,21 @@ class Condition(NamedTuple):
 
 def get_conditions(task: TaskSettings) -> Iterator[Condition]:
     """Those that the task.toml of every release meets."""
-    is_grad, is_inf = task.strategy == "grad", task.strategy == "inf"
-    is_named = task.data.lower() in NAMES
+    methods = load_methods(task)
+    strategy, defence = methods.strategy.method, methods.defence.method
+    is_inf, is_named = strategy.keeps_each_model, task.data.lower() in NAMES
     yield Condition(
-        not is_grad, "--strategy avg, inf or classical", ("local_epochs", "local_steps")
+        strategy.trains_locally,
+        "a strategy that trains locally, such as scaffold",
+        ("local_epochs", "local_steps"),
     )
-    yield Condition(is_grad, "--strategy grad", ("epsilon",))
+    yield Condition(sends_one_gradient(strategy), "--strategy grad", ("epsilon",))
     yield Condition(is_inf, "--strategy inf", ("density",))
     yield Condition(
         not is_inf or task.network == "circuit", "a strategy other than inf", ("network",)
     )
-    yield Condition(
-        not is_inf or task.defence in ("scores", "none"), "a strategy that averages", ("defence",)
-    )
+    is_combining = all(defence.overrides(base, "combine") for base in (Defence, ScoreAndClip))
+    yield Condition(not (is_inf and is_combining), "a strategy that averages", ("defence",))
     yield Condition(task.network == "circuit", "--network circuit", ("freeze_circuit",))
     yield Condition(task.readout == "trained", "--readout trained", ("freeze_circuit",))
     yield Condition(task.split in (None, "cycle"), "--split cycle", ("classes_per_worker",))

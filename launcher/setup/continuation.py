@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.attacks import get_attacks, set_attack
 from bqfl.launcher.setup.budgets import (
     WAIVER,
     carry_budgets,
@@ -22,8 +22,9 @@ from bqfl.launcher.setup.budgets import (
 from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.defaults import get_choices, is_spelled_out, resolve
 from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.methods import find_code
 from bqfl.launcher.setup.record import Setup
-from bqfl.launcher.setup.settings import TaskSettings, get_flag, to_settings
+from bqfl.launcher.setup.settings import TaskSettings, get_flag, to_settings, to_task
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import BlobId
 from bqfl.ledger.genesis import Plan
@@ -31,6 +32,9 @@ from bqfl.ledger.state import Chain, read_plan
 from bqfl.ledger.transactions.changes import apply_change
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home, find_homes
+from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.spec import Spec
+from bqfl.qnn.user_code import File
 
 _FOR_ONE_TASK = ("attack", "start_from")  # never kept for the next
 _FOR_ONE_KIND_OF_DATA = ("label", "qubits", "classes", "split")  # their defaults follow the data
@@ -129,6 +133,8 @@ def _get_lengthened(folder: RunFolder, chain: Chain, given: Mapping[str, Any]) -
             f"the members began task {chain.state.task_number} by themselves, so {folder.path} has "
             "no test set for it; start each home with `bqfl node`, or give --next-task"
         )
+    if not _is_pending(setup, chain):
+        _refuse_edited_code(folder, get_spec(chain.task), given)
     had = setup.settings["rounds"] if _is_pending(setup, chain) else chain.task.rounds
     if (rounds := given.get("rounds", had)) < had:
         raise UserError(
@@ -139,6 +145,17 @@ def _get_lengthened(folder: RunFolder, chain: Chain, given: Mapping[str, Any]) -
         _refuse_if_pending(folder, setup, chain)
         check_more_rounds(chain, rounds)
     return replace(setup.task, rounds=rounds)
+
+
+def _refuse_edited_code(folder: RunFolder, spec: Spec, given: Mapping[str, Any]) -> None:
+    """The homes have their own copies, so an edit would be ignored, and seem to have no effect."""
+    agreed = {*spec.own_code.values(), *(attack.sha256 for attack in spec.attacks)}
+    for path in map(Path, find_code(to_task(given))):
+        if path.exists() and File.read(path).sha256 not in agreed:
+            raise UserError(
+                f"{path} has changed since {folder.path} was set up with it; leave it out to "
+                "resume with the old code, add --next-task, or choose another folder"
+            )
 
 
 def _get_next(
@@ -235,9 +252,7 @@ def _approve(folder: RunFolder, chain: Chain, setup: Setup) -> Chain:
         rounds, plan = None, _find_plan(setup.plan, voters)
         attacks = get_attacks(setup.task)
         for name, home in voters.items():
-            settings, attack = home.read_settings(), str(attacks.get(name, ""))
-            if settings.attack != attack:
-                home.write_settings(replace(settings, attack=attack))
+            set_attack(home, attacks.get(name))
     change = make_change(chain, rounds, plan)
     for home in voters.values():
         approve(home, change)

@@ -7,20 +7,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.attacks import check_attacks, get_attacks
 from bqfl.launcher.setup.budgets import WAIVER
 from bqfl.launcher.setup.conditions import get_conditions, get_further_conditions
-from bqfl.launcher.setup.settings import TaskSettings, get_flag, to_settings, to_task
+from bqfl.launcher.setup.settings import (
+    TaskSettings,
+    check_settings,
+    get_flag,
+    to_settings,
+    to_task,
+)
 from bqfl.launcher.setup.start_model import read_start
 from bqfl.qnn.data.published import NAMES
+from bqfl.qnn.methods.base import Strategy
+from bqfl.qnn.methods.catalogue import load_named
 
-_LOCAL = {"rounds": 10, "batch_size": 128, "learning_rate": 0.01}
-_PAPER = _LOCAL | {"layers": 6, "antialias": False, "readout": "z"}
-STRATEGY_DEFAULTS: dict[str, dict[str, Any]] = {
-    "avg": _PAPER,
-    "inf": _PAPER | {"rounds": 5, "local_epochs": 1, "antialias": True, "readout": "trained"},
-    "classical": _LOCAL | {"network": "cnn"},
-}
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"qubits": 9, "layers": 3, "rounds": 150, "batch_size": 256, "learning_rate": 0.05},
@@ -81,7 +82,11 @@ def _get_preset(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _get_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     private = _PRIVATE_DEFAULTS if settings.get("epsilon") else {}
-    return STRATEGY_DEFAULTS.get(settings.get("strategy", ""), {}) | private
+    strategy = load_named(Strategy, settings.get("strategy", TaskSettings().strategy))
+    try:
+        return check_settings(strategy.method.defaults) | private
+    except UserError as error:
+        raise UserError(f"the defaults of {settings['strategy']} are wrong: {error}") from error
 
 
 def _add_kept(chosen: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,6 +109,8 @@ def _resolve(
 ) -> TaskSettings:
     chosen = _get_preset(given) | {**given}
     defaults = _add_kept(chosen, kept)
+    if "local_epochs" in chosen and "local_steps" not in kept:  # which would replace them
+        defaults.pop("local_steps", None)
     task, plain = to_task(defaults | chosen), to_task(defaults)
     changed = {field for field in chosen if getattr(task, field) != getattr(plain, field)}
     # To leave off what is off by default asks for nothing.
@@ -121,6 +128,7 @@ def _resolve(
                 )
     if task.strategy == "classical" and task.network == "circuit":
         raise UserError("--strategy classical trains no circuit; use --network cnn or small")
+    check_attacks(task)
     for name, attack in get_attacks(task).items():
         if "attack" in asked and attack.first_round >= task.rounds:
             raise UserError(

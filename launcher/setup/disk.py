@@ -18,7 +18,7 @@ def estimate_home_bytes(chain: Chain, keep_blocks: int | None = None) -> int:
     workers, task = len(chain.workers), chain.task
     vectors = 2 * workers if isinstance(task.aggregation, PerWorkerModels) else workers + 1
     records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
-    block_bytes = vectors * len(chain.plan.parameters) + records_bytes
+    block_bytes = vectors * max(len(chain.plan.parameters), chain.plan.update_bytes) + records_bytes
     blocks = task.rounds - chain.state.round
     if keep_blocks and chain.state.rules > 1:
         blocks = min(blocks, keep_blocks) + _SAVED_STATES_BLOCKS

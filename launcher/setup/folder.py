@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.attacks import get_attacks, set_attack
 from bqfl.launcher.setup.budgets import carry_start_budgets
 from bqfl.launcher.setup.defaults import get_choices, resolve
 from bqfl.launcher.setup.hosts import HTTP, get_bind
@@ -26,12 +26,15 @@ from bqfl.node.net.addresses import Address
 from bqfl.node.storage.files import make_folder, sync, write_toml
 from bqfl.node.storage.home import Home, Settings, find_homes
 from bqfl.node.storage.store import Store
+from bqfl.node.storage.task_files import CODE_KINDS
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.user_code import Code
 
 # What `create` writes. A home that has run also has a log, so it never passes for a leftover.
 _CREATED = (
     *("task.toml", "test.npz", "node.toml", "secret.key"),
-    *("genesis.msgpack", "reference.npz", "shard.npz", "chain.sqlite", "circuit.py"),
+    *("genesis.msgpack", "reference.npz", "shard.npz", "chain.sqlite"),
+    *(f"{kind}.py" for kind in (*CODE_KINDS, "attack")),
     *("setup.msgpack", "stack.yml", "seed-volumes.sh"),
 )
 _CHANGE = ".change"  # files that have replaced those at the top, and are yet to be moved there
@@ -142,10 +145,9 @@ class RunFolder:
         self._marker_path.write_bytes(msgspec.toml.encode(to_settings(task_setup.task)))
         for name, role in roles.items():
             home = Home(self.path / name)
-            settings = Settings(
-                name=name, role=role, bind="", attack=str(attacks.get(name, "")), http=str(http)
-            )
+            settings = Settings(name=name, role=role, bind="", http=str(http))
             home.create(with_addresses(settings, addresses), identities[name])
+            set_attack(home, attacks.get(name))
             populate_home(home, genesis, task_setup.reference, shards.get(name), task_setup.code)
             if role == "observer":
                 task_setup.dataset.test.save(home.test_path)
@@ -233,10 +235,9 @@ def with_addresses(settings: Settings, addresses: Mapping[str, Address]) -> Sett
 
 
 def populate_home(
-    home: Home, genesis: Genesis, reference: Samples, shard: Samples | None, code: bytes | None
+    home: Home, genesis: Genesis, reference: Samples, shard: Samples | None, code: Code
 ) -> None:
-    if code:
-        home.circuit_path.write_bytes(code)
+    home.write_code(code)
     reference.save(home.reference_path)
     if shard is not None:
         shard.save(home.shard_path)

@@ -83,6 +83,8 @@ def read_setup(genesis: Genesis, record_path: Path, copy_path: Path) -> Setup:
     """Refuses a task.toml that says anything known to be untrue."""
     record, copy = read_record(record_path, genesis), read_copy(copy_path)
     facts = {} if record and record.plan else get_facts(genesis)
+    if get_spec(genesis.task).defence and (record or copy):  # genesis lacks paths and spellings
+        facts = {key: value for key, value in facts.items() if key not in ("strategy", "defence")}
     if record is None:
         facts |= recognise_circuit(get_spec(genesis.task))
         if "classes" in copy:

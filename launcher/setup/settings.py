@@ -1,7 +1,7 @@
 """The task as users state it. Each field is a command-line option and a key of the TOML file."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,10 +13,12 @@ from bqfl.node.attacks.kinds import KINDS
 from bqfl.node.storage.files import read_toml
 from bqfl.qnn.data.published import NAMES
 from bqfl.qnn.data.splits import Split
-from bqfl.qnn.spec import Density, Encoding, Readout, StrategyName
+from bqfl.qnn.methods.base import Defence, Strategy
+from bqfl.qnn.methods.catalogue import SHIPPED
+from bqfl.qnn.methods.names import MethodName
+from bqfl.qnn.spec import Density, Encoding, Readout
 
 Preset = Literal["quick", "deep", "wide", "qfedavg"]
-Defence = Literal["scores", "median", "trimmed-mean", "multi-krum", "none"]
 
 LAYERS_MAX = 256
 
@@ -25,13 +27,17 @@ def _help(description: str, low: float | None = None, high: float | None = None)
     return Meta(description=description, ge=low, le=high)
 
 
+def _list(names: Iterable[str]) -> str:
+    return f"{', '.join(names)}, or FILE.py:NAME; settings follow as in 'NAME(key=value)'"
+
+
 class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Every setting of a task. None stands for a default that depends on the data."""
 
     data: Annotated[str, _help(f"{', '.join(NAMES)}, or a path.")] = "mnist-sample"
     label: Annotated[str, _help("The column of a table that holds the labels.")] | None = None
     classes: Annotated[int, _help("Of a named data set: 8, or up to 10.", 2, 10)] | None = None
-    strategy: Annotated[StrategyName, _help("What workers send, and how it is combined.")] = "grad"
+    strategy: Annotated[str, _help(f"How to train: {_list(SHIPPED[Strategy])}.")] = "grad"
     preset: Annotated[Preset, _help("A tuned set of the settings below.")] | None = None
     rounds: Annotated[int, _help("Training rounds; a block holds one.", 1, 10**7)] = 300
     workers: Annotated[int, _help("Nodes that hold data and train.", 1, 100)] = 7
@@ -65,8 +71,8 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     learning_rate: Annotated[float, _help("Of the optimiser.", 1e-9, 10)] = 0.03
     local_epochs: Annotated[int, _help("Passes over the shard in a round.", 1, 1000)] = 5
     local_steps: Annotated[int, _help("Batches in a round, in place of epochs.", 0, 10**6)] = 0
-    defence: Annotated[Defence, _help("Against poison; the others are for comparison.")] = "scores"
-    attack: Annotated[tuple[str, ...], _help(f"KIND:NODE[,NODE][@ROUND]: {', '.join(KINDS)}.")] = ()
+    defence: Annotated[str, _help(f"Against poison: {_list(SHIPPED[Defence])}.")] = "scores"
+    attack: Annotated[tuple[str, ...], _help(f"KIND:NODE[,NODE][@ROUND]: {_list(KINDS)}.")] = ()
     blur: Annotated[float, _help("Noise that hides single samples in an update.", 0, 100)] = 2.0
     epsilon: (
         Annotated[float, _help("Each worker's differential-privacy budget.", 0.1, 1e3)] | None
@@ -75,7 +81,8 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     seed: Annotated[int, _help("The same seed gives the same model.", 0, 2**32)] = 0
 
 
-_WORDS = ("strategy", "preset", "split", "network", "encoding", "readout", "density", "defence")
+_WORDS = ("preset", "split", "network", "encoding", "readout", "density")
+_METHODS = ("strategy", "defence")
 
 
 def get_flag(field: str) -> str:
@@ -99,9 +106,16 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
             raise UserError(f"there is no setting {key}; {cure}")
         if isinstance(value, str | Path):
             text = str(value).lower() if key in _WORDS else str(value)
+            text = str(MethodName.parse(text)) if key in _METHODS else text
             given[key] = (text,) if key == "attack" else text
     task = to_task(given)
     return {key: getattr(task, key) for key in given}
+
+
+def split_attack(text: str) -> tuple[str, str]:
+    """(the kind, the nodes and round). A kind may have a colon of its own."""
+    kind, _, targets = text.rpartition(":")
+    return (kind, targets) if kind and not kind.endswith(".py") else (text, "")
 
 
 def to_task(settings: Mapping[str, Any]) -> TaskSettings:

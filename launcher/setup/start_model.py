@@ -51,6 +51,8 @@ class StartModel:
         settings, network = _describe(self.spec), self.spec.network
         if isinstance(network, Quantum) and network.source and self.code_path:
             settings["circuit"] = f"{self.code_path}:{network.source.function}"
+        if "strategy" in self.spec.own_code:  # the model does not depend on it
+            del settings["strategy"]
         if len(self.spec.classes) in _NAMED_CLASSES:
             settings["classes"] = len(self.spec.classes)
         return settings
@@ -132,14 +134,14 @@ def read_start(path: Path) -> StartModel:
 def _read_chain(path: Path) -> StartModel:
     with StoredChain.longest(path) as stored:
         reference = stored.reference.inputs
-        stored.files.read_circuit(stored.spec)  # refuses code that is not the agreed
+        stored.files.read_code(stored.spec, ["circuit"])  # refuses code that is not the agreed
         files = (h.get_task_files(stored.task_number, stored.plan_id) for h in find_homes(path))
         return StartModel(
             path,
             with_own_scaling(stored.spec, reference),
             reference.shape[1:],
             unpack_vector(stored.get_end().state.parameters),
-            stored.files.circuit_path,
+            stored.files.get_code_path("circuit"),
             (stored.files.reference_path, *(each.shard_path for each in files)),
         )
 

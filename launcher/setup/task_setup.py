@@ -5,15 +5,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.attacks import get_attacks
 from bqfl.launcher.setup.members import PAY, Applicant, get_roles, make_member
+from bqfl.launcher.setup.methods import read_code
+from bqfl.launcher.setup.rehearsal import rehearse
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.launcher.setup.start_model import read_start
+from bqfl.launcher.setup.stepping import make_aggregation
 from bqfl.launcher.setup.task_data import deal_shards, fill_in, load_dataset
-from bqfl.launcher.setup.task_spec import make_spec, read_code
+from bqfl.launcher.setup.task_spec import make_spec
 from bqfl.ledger import genesis as rules
 from bqfl.ledger.codec import encode, pack_vector
 from bqfl.qnn.data import splits
 from bqfl.qnn.data.samples import Dataset, Samples
+from bqfl.qnn.methods.base import Strategy
 from bqfl.qnn.spec import Spec
 
 if TYPE_CHECKING:
@@ -50,24 +56,23 @@ class TaskSetup:
 
     @functools.cached_property
     def plan(self) -> rules.Plan:
-        task = self.task
-        aggregations: dict[str, rules.Adam | rules.PerWorkerModels] = {
-            "grad": rules.Adam(task.learning_rate, final_rate_share=0.05, beta1=0.8, beta2=0.99),
-            "inf": rules.PerWorkerModels(),
-        }
+        task, spec, classifier, start = self.task, self.spec, self.classifier, self._start
+        first = start.get_parameters(classifier) if start else classifier.initialise(task.seed)
+        runner = classifier.make_plain_runner(classifier.reference, first)
         ledger_task = rules.Task(
             task.rounds,
             task.seed,
             len(self.dataset.classes),
-            aggregations.get(task.strategy, rules.Average()),
-            _get_screening(task),
+            make_aggregation(runner, first),
+            _get_screening(classifier.methods.strategy.method),
             PAY,
             self.reference.digest(),
-            encode(self.spec),
+            encode(spec),
         )
-        classifier, start = self.classifier, self._start
-        first = start.get_parameters(classifier) if start else classifier.initialise(task.seed)
-        return rules.Plan(ledger_task, pack_vector(first))
+        plan = rules.Plan(ledger_task, pack_vector(first))
+        if spec.attacks or any(method.file for method in classifier.methods):
+            rehearse(plan, spec, self.code, self.reference, get_attacks(task))
+        return plan
 
     def make_genesis(self, applicants: Iterable[Applicant]) -> rules.Genesis:
         ordered, plan = sorted(applicants), self.plan
@@ -79,13 +84,15 @@ class TaskSetup:
         return genesis
 
 
-def _get_screening(task: TaskSettings) -> rules.Screening:
-    score_min, reputation_min = (-300, 100) if task.strategy == "grad" else (-150, -100)
+def _get_screening(strategy: Strategy) -> rules.Screening:
+    bars = strategy.quality_min, strategy.reputation_min
+    if not all(-1 < bar <= 1 for bar in bars):
+        raise UserError("a strategy's quality_min and reputation_min lie above -1, and up to 1")
+    score_min, reputation_min = (round(rules.SCORE_MAX * bar) for bar in bars)
     return rules.Screening(
         score_min,
         reputation_min,
         reputation_memory=8,
-        norm_multiple_max=2.0 if task.defence == "scores" else None,
+        norm_multiple_max=None,
         weight_multiple_max=3,
-        combination="mean" if task.defence in ("scores", "none") else task.defence,
     )

@@ -1,46 +1,48 @@
 """Turns a task's settings into a `Spec`: what is learned, and how."""
 
 import math
-from pathlib import Path
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.attacks import check_attacks
+from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
-from bqfl.ledger.codec import sha256
 from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.engine import circuits
+from bqfl.qnn.methods.base import Defence
 from bqfl.qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
+from bqfl.qnn.user_code import Code, File
 
 _CIRCUIT_SIZE_MAX = 2**20  # layers times amplitudes
 _DENSITY_QUBITS_MAX = 10
 
 
-def read_code(task: TaskSettings) -> bytes | None:
-    """Of the user's own circuit, if the task has one."""
-    path = task.circuit.rpartition(":")[0]
-    if not path and task.circuit not in circuits.SHIPPED:
-        raise UserError(f"--circuit takes {', '.join(circuits.SHIPPED)} or FILE.py:FUNCTION")
-    return Path(path).read_bytes() if path else None
-
-
-def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: bytes | None) -> Spec:
+def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Code) -> Spec:
     """`task` has every default filled in."""
     assert task.qubits
     # Some updates are spent on blocks that do not train.
     releases = task.rounds + task.rounds // 20 + 3
+    strategy, defence = load_methods(task)
+    density = task.density if strategy.method.keeps_each_model else None
+    if density and task.qubits > _DENSITY_QUBITS_MAX:
+        raise UserError(
+            f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
+        )
     return Spec(
-        task.strategy,
+        strategy.spec,
         dataset.classes,
         Inputs(task.qubits, task.encoding, task.antialias, dataset.columns),
-        _describe_network(task, len(dataset.classes), reference, code),
+        _describe_network(task, len(dataset.classes), reference, code.get("circuit")),
         task.batch_size,
         task.learning_rate,
-        task.local_epochs,
+        task.local_epochs if strategy.method.trains_locally else 0,
         task.local_steps,
-        is_scored=task.defence == "scores",
-        density=task.density if task.strategy == "inf" else None,
+        is_scored=defence.method.overrides(Defence, "score"),
+        density=density,
         blur=task.blur,
         tolerance=_get_tolerance(task.qubits, reference),
         privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
+        defence=defence.spec,
+        attacks=check_attacks(task),
     )
 
 
@@ -57,7 +59,7 @@ def _get_tolerance(qubits: int, reference: Samples) -> float:
 
 
 def _describe_network(
-    task: TaskSettings, class_count: int, reference: Samples, code: bytes | None
+    task: TaskSettings, class_count: int, reference: Samples, code: File | None
 ) -> Quantum | Perceptron | Convolutional:
     qubits = task.qubits
     assert qubits
@@ -78,16 +80,12 @@ def _describe_network(
             f"{task.layers} layers on {qubits} qubits would take too much memory; "
             f"lower --qubits, or --layers to {_CIRCUIT_SIZE_MAX >> qubits}"
         )
-    if task.strategy == "inf" and qubits > _DENSITY_QUBITS_MAX:
-        raise UserError(
-            f"inf fits densities on at most {_DENSITY_QUBITS_MAX} qubits; lower --qubits"
-        )
     from bqfl.qnn.engine.tracing import trace_file, trace_shipped
 
     if code is None:
         circuit = trace_shipped(circuits.SHIPPED[task.circuit], qubits, task.layers)
         return Quantum(circuit, task.readout, task.freeze_circuit)
-    path, _, function = task.circuit.rpartition(":")
-    circuit = trace_file(code, function, path, qubits, task.layers)
-    source = Source(sha256(code), function, task.layers)
+    function = task.circuit.rpartition(":")[2]
+    circuit = trace_file(code.code, function, code.origin, qubits, task.layers)
+    source = Source(code.sha256, function, task.layers)
     return Quantum(circuit, task.readout, task.freeze_circuit, source)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from bqfl.ledger.records import Update
-from bqfl.node.attacks.kinds import Attack
+from bqfl.node.attacks.kinds import Hostility
 from bqfl.node.attacks.liars import Censor, Equivocator, Forger, Liar, distort
 from bqfl.node.core.events import Effects, Event
 from bqfl.node.core.machine import Core
@@ -20,12 +20,11 @@ _LIARS: dict[str, Callable[[random.Random], Liar]] = {
 class Accomplice(Protocol):
     """A learner that wants to know what the core sees."""
 
-    round: int
     overheard: Update | None
 
 
 class HostileCore(Core):
-    def __init__(self, attack: Attack, accomplices: list[Accomplice], *arguments: Any) -> None:
+    def __init__(self, attack: Hostility, accomplices: list[Accomplice], *arguments: Any) -> None:
         """`accomplices` may be filled later, once the learner has loaded."""
         super().__init__(*arguments)
         self._attack = attack
@@ -40,7 +39,6 @@ class HostileCore(Core):
             u for name, u in self.height.collection.updates.items() if name != self.context.me
         ]
         for accomplice in self._accomplices:
-            accomplice.round = round
             accomplice.overheard = others[0].record if others else accomplice.overheard
         if self._liar and round >= self._attack.first_round:
             effects.sends = distort(self._liar, self, effects.sends)

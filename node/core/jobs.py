@@ -1,9 +1,10 @@
 """The slow work that the core hands out, and the learner that does it."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from bqfl.ledger.codec import Hash
 from bqfl.ledger.records import Update, UpdateScore
+from bqfl.ledger.state import Chain
 
 
 class Attempt(NamedTuple):
@@ -13,11 +14,30 @@ class Attempt(NamedTuple):
     attempt: int
 
 
+class Progress(NamedTuple):
+    """Where the task stands, apart from its model."""
+
+    round: int = 0
+    rounds: int = 1
+    step_state: dict[str, bytes] = {}
+
+    @classmethod
+    def of(cls, chain: Chain) -> Self:
+        return cls(chain.state.round, chain.task.rounds, chain.state.step_state)
+
+
 class TrainJob(NamedTuple):
     attempt: Attempt
     parameters: bytes
     held_classes: tuple[int, ...]
     memory: bytes
+    progress: Progress = Progress()
+
+    @classmethod
+    def of(cls, chain: Chain, memory: bytes) -> Self:
+        state = chain.state
+        attempt = Attempt(state.round, state.attempt)
+        return cls(attempt, state.parameters, state.held_classes, memory, Progress.of(chain))
 
 
 class Trained(NamedTuple):
@@ -36,6 +56,7 @@ class ScoreJob(NamedTuple):
     earlier: tuple[bytes, ...] = ()  # the values of other workers' updates that it could copy
     own_last: bytes | None = None  # the values of its worker's last update, if that was accepted
     attempt: int = 0  # tries at this round that ended in refusals
+    progress: Progress = Progress()
 
 
 Job = TrainJob | ScoreJob

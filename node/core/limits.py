@@ -27,7 +27,8 @@ class Limits:
 
     def __init__(self, chain: Chain, patience_s: float = PATIENCE_S) -> None:
         genesis, task = chain.genesis, chain.plan.task
-        members, vector_bytes = genesis.members_max, len(chain.plan.parameters)
+        members = genesis.members_max
+        vector_bytes = max(len(chain.plan.parameters), chain.plan.update_bytes)
         self.evidence_record_bytes_max = 4096 + members * (1024 + 100 * members)
         header_bytes = 3 * self.evidence_record_bytes_max  # it may quote two proposals
         self.header_bytes_max = header_bytes

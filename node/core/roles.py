@@ -10,7 +10,7 @@ from bqfl.ledger.signing import Authentic
 from bqfl.node.core.collection import Collection, PreviousHeight
 from bqfl.node.core.context import Context
 from bqfl.node.core.events import WorkerState
-from bqfl.node.core.jobs import Attempt, ScoreJob, Trained, TrainJob
+from bqfl.node.core.jobs import Attempt, Progress, ScoreJob, Trained, TrainJob
 
 
 class Worker:
@@ -69,8 +69,7 @@ class Worker:
         if trained is None or trained.attempt != self._attempt:
             if self._running is None:
                 self._running = self._attempt
-                job = TrainJob(self._attempt, state.parameters, state.held_classes, before)
-                context.effects.jobs.append(job)
+                context.effects.jobs.append(TrainJob.of(context.chain, before))
             return None
         if trained is not self._released:
             self._released = trained
@@ -122,6 +121,7 @@ class Validator:
                     earlier,
                     self._accepted.get(update.signer),
                     state.attempt,
+                    Progress.of(context.chain),
                 )
                 context.effects.jobs.append(job)
         marks = tuple(mark for mark in self._marks.values() if mark)

@@ -13,6 +13,7 @@ from bqfl.node.core.wire import Waiting
 
 BUDGETS_SPENT = "in vain, as these have spent their privacy budget"
 LACKING = "for data or code that these lack"
+STEP_FAILED = "to try the round again, as the task's step gave values that are not finite"
 TOO_MANY_MUTED = "in vain, as too many members have forgotten what they signed"
 
 _NOTICEABLE_S = 1.0
@@ -50,6 +51,8 @@ def explain_wait(
         return Waiting(f"for a quorum of {chain.quorum}", absent)
     if not store_guard.remembers:
         return Waiting("to hear what its peers saw it sign", tuple(store_guard.get_unanswered()))
+    if chain.state.has_step_failed:
+        return Waiting(STEP_FAILED)
     if context.now < height.began_at + _NOTICEABLE_S:
         return Waiting()
     return _explain_phase(context, peers, height)

@@ -1,12 +1,13 @@
 """Puts together a node's core and learners, for a real process or a simulated one."""
 
 import functools
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bqfl.ledger.codec import Name
 from bqfl.ledger.genesis import Plan
 from bqfl.node.attacks.core import Accomplice, HostileCore
-from bqfl.node.attacks.kinds import Attack
+from bqfl.node.attacks.kinds import Hostility
 from bqfl.node.core.jobs import LoadedLearner
 from bqfl.node.core.machine import Core
 from bqfl.node.process.budget import ShardUse
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 class Assembly:
     """Makes one node's core and learners. Under an attack, the two work together."""
 
-    def __init__(self, name: Name, attack: Attack | None) -> None:
+    def __init__(self, name: Name, attack: Hostility | None, folder: Path = Path()) -> None:
+        """The path of an attack's own file starts from `folder`."""
         self._name = name
-        self._attack = attack
+        self._first_round = attack.first_round if attack else 0
+        self.attack = attack.load(folder) if attack else None
         self._accomplices: list[Accomplice] = []
         self.make_core = (
             functools.partial(HostileCore, attack, self._accomplices) if attack else Core
@@ -38,11 +41,10 @@ class Assembly:
         from bqfl.node.process.learner import QnnLearner
 
         make_honest = functools.partial(QnnLearner, plan, self._name, classifier, use=use)
-        if self._attack is None:
+        if self.attack is None:
             return make_honest(shard)
-        from bqfl.node.attacks.learners import HostileLearner
+        from bqfl.node.attacks.learner import HostileLearner
 
-        self._accomplices[:] = [
-            hostile := HostileLearner(self._attack, make_honest, shard, reference)
-        ]
+        hostile = HostileLearner(self.attack, self._first_round, make_honest, shard, reference)
+        self._accomplices[:] = [hostile]
         return hostile

@@ -8,7 +8,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from bqfl.ledger.state import Chain
-from bqfl.node.attacks.kinds import Attack
+from bqfl.node.attacks.kinds import Hostility
 from bqfl.node.core.jobs import LoadedLearner
 from bqfl.node.errors import MissingInput
 from bqfl.node.observer.server import serve
@@ -21,6 +21,7 @@ from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.engine.backend import read_compiled
 from bqfl.qnn.spec import Spec
+from bqfl.qnn.user_code import Code
 
 _LOG_BYTES_MAX = 256 << 10
 
@@ -29,12 +30,14 @@ def run_node(home: Home, is_supervised: bool, wait_for_all: bool, compiled: Path
     """A supervised node logs only to its file, and stops when its standard input closes."""
     settings, genesis = home.read_settings(), home.read_genesis()
     start_logging(home, to_terminal=not is_supervised)
-    assembly = Assembly(settings.name, Attack.parse(settings.attack) if settings.attack else None)
+    assembly = Assembly(
+        settings.name, Hostility.parse(settings.attack) if settings.attack else None, home.path
+    )
 
-    def read_inputs(chain: Chain) -> tuple[Spec, Samples, bytes | None, Samples | None]:
+    def read_inputs(chain: Chain) -> tuple[Spec, Samples, Code, Samples | None]:
         files = home.get_task_files(chain.state.task_number, chain.state.plan_id)
         spec, reference = get_spec(chain.task), files.read_reference(chain.task)
-        code = files.read_circuit(spec)
+        code = files.read_code(spec)
         return spec, reference, code, files.read_shard() if settings.role == "worker" else None
 
     def load_learner(chain: Chain) -> LoadedLearner:

@@ -80,7 +80,7 @@ class StoredChain:
     def classifier(self) -> Classifier:
         from bqfl.qnn.classifier import Classifier
 
-        return Classifier(self.spec, self.reference, self.files.read_circuit(self.spec))
+        return Classifier(self.spec, self.reference, self.files.read_code(self.spec, ["circuit"]))
 
     def get_tip(self) -> Chain:
         """The chain's head, whichever task that is on."""

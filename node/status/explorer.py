@@ -26,7 +26,7 @@ from bqfl.node.storage.task_files import get_spec
 def describe_task(task: Task, parameters: bytes) -> dict[str, Any]:
     spec = get_spec(task)
     return {
-        "strategy": spec.strategy,
+        "strategy": spec.strategy_name,
         "rounds": task.rounds,
         "seed": task.seed,
         "classes": spec.classes,

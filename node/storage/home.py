@@ -125,7 +125,7 @@ class Home(TaskFiles):
 
     def write_genesis(self, genesis: Genesis) -> None:
         """A home that has a genesis counts as complete, so its data must be on disk first."""
-        for path in (self.reference_path, self.shard_path, self.circuit_path):
+        for path in self.input_paths:
             if path.exists():
                 sync(path)
         sync(self.path)

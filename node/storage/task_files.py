@@ -1,14 +1,18 @@
 """The files that a node needs to work on one task. Their hashes are on the chain; they are not."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from bqfl.ledger.codec import decode, sha256
+from bqfl.ledger.codec import decode
 from bqfl.ledger.genesis import Task
 from bqfl.node.errors import MissingInput, NodeError
-from bqfl.node.storage.files import sync
+from bqfl.node.storage.files import sync, write_whole
 from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.spec import Quantum, Spec
+from bqfl.qnn.spec import Spec
+from bqfl.qnn.user_code import Code, File
+
+CODE_KINDS = ("circuit", "strategy", "defence")
 
 
 def get_spec(task: Task) -> Spec:
@@ -39,9 +43,14 @@ class TaskFiles:
     def test_path(self) -> Path:
         return self.path / "test.npz"
 
+    def get_code_path(self, kind: str) -> Path:
+        """Of the user's own circuit, strategy, defence or attack."""
+        return self.path / f"{kind}.py"
+
     @property
-    def circuit_path(self) -> Path:
-        return self.path / "circuit.py"
+    def input_paths(self) -> list[Path]:
+        """All that training may need."""
+        return [self.reference_path, self.shard_path, *map(self.get_code_path, CODE_KINDS)]
 
     @property
     def used_path(self) -> Path:
@@ -50,8 +59,7 @@ class TaskFiles:
 
     def get_version(self) -> tuple[int, ...]:
         """Changes whenever a file that training needs does."""
-        paths = self.reference_path, self.shard_path, self.circuit_path
-        return tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in paths)
+        return tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in self.input_paths)
 
     def read_reference(self, task: Task) -> Samples:
         reference = Samples.load(_require(self.reference_path, "the task's shared samples"))
@@ -62,20 +70,24 @@ class TaskFiles:
     def read_shard(self) -> Samples:
         return Samples.load(_require(self.shard_path, "its own samples for the task"))
 
-    def read_circuit(self, spec: Spec) -> bytes | None:
-        return read_circuit(self.circuit_path, spec)
+    def read_code(self, spec: Spec, kinds: Collection[str] = CODE_KINDS) -> Code:
+        """Of those kinds that the task has its own of."""
+        return {
+            kind: read_agreed(self.get_code_path(kind), kind, digest)
+            for kind, digest in spec.own_code.items()
+            if kind in kinds
+        }
+
+    def write_code(self, code: Code) -> None:
+        for kind, file in code.items():
+            write_whole(self.get_code_path(kind), file.code)
 
 
-def read_circuit(path: Path, spec: Spec) -> bytes | None:
-    """The code of the task's own circuit, if it has one."""
-    if not isinstance(spec.network, Quantum) or not spec.network.source:
-        return None
-    code = _require(path, "the code of the task's circuit").read_bytes()
-    if sha256(code) != spec.network.source.sha256:
-        raise NodeError(
-            f"{path} is not the circuit whose hash is on the chain; get the agreed file"
-        )
-    return code
+def read_agreed(path: Path, kind: str, digest: bytes) -> File:
+    file = File.read(_require(path, f"the code of the task's {kind}"))
+    if file.sha256 != digest:
+        raise NodeError(f"{path} is not the {kind} whose hash is on the chain; get the agreed file")
+    return file
 
 
 def write_samples(path: Path, samples: Samples) -> None:

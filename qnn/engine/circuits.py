@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bqfl.qnn.engine.blame import USER_MODULE, blaming
 from bqfl.qnn.errors import LearningError
+from bqfl.qnn.user_code import load_module
 
 CircuitFunction = Callable[[Any, Iterator[Any], int, int], object]
 
@@ -55,10 +55,6 @@ SHIPPED: dict[str, CircuitFunction] = {"paper": paper, "qcnn": qcnn, "brickwork"
 
 
 def load_function(code: bytes, name: str, origin: str) -> CircuitFunction:
-    """Runs a user's file, from the very bytes whose hash was checked."""
-    namespace: dict[str, Any] = {"__name__": USER_MODULE}
-    with blaming(origin, "the file fails to load"):
-        exec(compile(code, origin, "exec"), namespace)
-    if not callable(function := namespace.get(name)):
+    if not callable(function := getattr(load_module(code, origin), name, None)):
         raise LearningError(f"{origin} has no function {name}(circuit, angles, qubits, layers)")
     return function  # type: ignore[no-any-return]

@@ -17,10 +17,10 @@ import numpy as np
 import tensorcircuit as tc
 from tensorcircuit import abstractcircuit, basecircuit
 
-from bqfl.qnn.engine.blame import blaming, find_place, get_definition
 from bqfl.qnn.engine.circuits import CircuitFunction
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Fixed
+from bqfl.qnn.user_code import blaming, find_place, get_definition
 
 GATES_MAX = 100_000
 GATE_QUBITS_MAX = 10

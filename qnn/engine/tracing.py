@@ -18,11 +18,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bqfl.qnn.engine.blame import blaming, get_definition
 from bqfl.qnn.engine.circuits import CircuitFunction, load_function
 from bqfl.qnn.engine.fusion import CNOT, is_fusable, matrix_of
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Circuit, Fixed, Gate, Rotation
+from bqfl.qnn.user_code import blaming, get_definition
 
 if TYPE_CHECKING:
     from bqfl.qnn.engine.probing import Applied, Probe

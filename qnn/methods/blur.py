@@ -1,13 +1,19 @@
 """Noise that hides single samples in a gradient and its loss."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bqfl.qnn.arrays import Floats, norm
-from bqfl.qnn.networks.base import Network
-from bqfl.qnn.networks.quantum import OBSERVABLE_GAIN
-from bqfl.qnn.spec import Quantum, Spec
+from bqfl.qnn.spec import OBSERVABLE_GAIN, Quantum, Spec
+
+if TYPE_CHECKING:
+    from bqfl.qnn.networks.base import Network
+
+# Late in training one misread sample would dominate a gradient, and could be rebuilt from it (see
+# `inversion.py`). So no sample pulls harder than one with this error, and noise covers the rest.
+ERROR_MAX = 0.1
 
 
 class Blur:

@@ -15,8 +15,7 @@ from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.engine import execution as engine
 from bqfl.qnn.engine.fusion import fuse
-from bqfl.qnn.networks.quantum import OBSERVABLE_GAIN
-from bqfl.qnn.spec import Circuit
+from bqfl.qnn.spec import OBSERVABLE_GAIN, Circuit
 
 _STEPS = 300
 _PRIOR_WEIGHTS = (0.0, 1e-4, 1e-3)  # a clean update needs no prior, and a noisy one needs a lot

@@ -10,10 +10,10 @@ from bqfl.qnn.arrays import Floats
 from bqfl.qnn.engine import execution as engine
 from bqfl.qnn.engine.circuits import CircuitFunction, load_function
 from bqfl.qnn.engine.fusion import fix, fuse
-from bqfl.qnn.spec import Fixed, Quantum
+from bqfl.qnn.spec import OBSERVABLE_GAIN, Fixed, Quantum
+from bqfl.qnn.user_code import File
 
 Z_GAIN = 10.0
-OBSERVABLE_GAIN = 0.78
 _CHUNK_AMPLITUDES = 2**15  # keeps a chunk's state in the core's cache
 _GPU_CHUNK_AMPLITUDES = 2**20
 _SHALLOW_ANGLES_PER_QUBIT = 24  # a deeper circuit has a longer history, so its chunks are halved
@@ -22,7 +22,7 @@ _SHALLOW_ANGLES_PER_QUBIT = 24  # a deeper circuit has a longer history, so its 
 class QuantumNetwork:
     """A simulated circuit, and a readout that turns its outcomes into logits."""
 
-    def __init__(self, spec: Quantum, class_count: int, code: bytes | None = None) -> None:
+    def __init__(self, spec: Quantum, class_count: int, code: File | None = None) -> None:
         """`code` is the user's own file, which runs only if its gates cannot be fused."""
         self.spec = spec
         self.angle_count = spec.circuit.angle_count
@@ -88,4 +88,4 @@ class QuantumNetwork:
     def _load_source(self) -> tuple[CircuitFunction, int]:
         source = self.spec.source
         assert source and self._code
-        return load_function(self._code, source.function, "circuit.py"), source.layers
+        return load_function(self._code.code, source.function, self._code.origin), source.layers

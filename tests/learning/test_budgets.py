@@ -112,7 +112,7 @@ def test_a_learner_trains_with_the_noise_that_is_left_and_records_it_first(tmp_p
     assert 1.7 < learner.get_epsilon(0) < 2.99 < learner.get_epsilon(learner.releases_max) <= 3
     assert not planned.path.exists()
     learner.train(TrainJob(Attempt(0, 0), plan.parameters, (0, 1), b""))
-    assert str(learner.strategy.accountant.noise_multiplier) in planned.path.read_text()
+    assert str(learner.runner.accountant.noise_multiplier) in planned.path.read_text()
 
 
 def test_a_shard_that_was_replaced_or_deleted_still_counts(tmp_path):

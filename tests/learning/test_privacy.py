@@ -19,6 +19,7 @@ from bqfl.node.sim.toy import get_identity
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.densities import make_mixture
 from bqfl.qnn.methods.moments import CLASS_SAMPLES_MIN, Estimator
+from tests.support.methods import Member
 
 SMALL = {"qubits": 4, "layers": 8, "classes": 4, "workers": 3}
 ALL_HELD = np.ones(4, bool)
@@ -41,7 +42,7 @@ def seeded_system(monkeypatch):
 
 def make_strategy(shard, **settings):
     classifier = build(**settings).classifier
-    return classifier.make_strategy(classifier.encode_samples(shard), classifier.initialise(0))
+    return Member.of(classifier, shard)
 
 
 def draw(strategy, parameters, count):
@@ -138,7 +139,7 @@ def test_a_private_update_has_all_the_noise_that_is_accounted_for(seeded_system)
     # At the start no sample pulls on the angles.
     parameters = build(**settings).classifier.initialise(0)
     values, counts, _ = draw(strategy, parameters, 150)
-    spread = strategy.accountant.noise_multiplier * math.hypot(1, 0.2)
+    spread = strategy.runner.accountant.noise_multiplier * math.hypot(1, 0.2)
     assert 400 * values[:, :12].std() == pytest.approx(spread, rel=0.15)
     assert counts[:, 0].std() == pytest.approx(spread / 0.2, rel=0.4)
     assert counts[:, 1:].astype(bool).mean() < 0.05

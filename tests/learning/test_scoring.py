@@ -2,6 +2,7 @@
 
 import functools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import norm
 from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.methods.avg import AveragingStrategy
-from bqfl.qnn.methods.grad import GradientStrategy
+from bqfl.qnn.methods.roles import Site
+from bqfl.qnn.methods.runner import Runner
+from tests.support.methods import Member
 
 ALL_HELD, MIX = np.ones(4, bool), np.array([300, 100, 0, 0])
 
@@ -26,7 +28,12 @@ def build(**settings):
 
 def make_strategy(task_setup, shard=None):
     classifier, shard = task_setup.classifier, shard or task_setup.deal_shards()["worker-0"]
-    return classifier.make_strategy(classifier.encode_samples(shard), classifier.initialise(0))
+    return Member.of(classifier, shard)
+
+
+def make_validator(methods, spec, model, reference):
+    site = Site(spec, methods.strategy.method, model, reference, reference)
+    return Member(Runner(methods, site, None))
 
 
 def get_expected(parameters):
@@ -43,8 +50,8 @@ def get_expected(parameters):
 def assess_gradient(parameters, values, counts=MIX, tolerance=0.0):
     classifier = build().classifier
     spec, reference = replace(classifier.spec, tolerance=tolerance), classifier.reference
-    strategy = GradientStrategy(spec, classifier.model, reference, reference)
-    return strategy.assess(parameters, ALL_HELD, values, counts)
+    strategy = make_validator(classifier.methods, spec, classifier.model, reference)
+    return strategy.score(parameters, ALL_HELD, values, counts)
 
 
 def test_grad_gives_full_marks_and_room_to_the_expected_gradient():
@@ -75,16 +82,14 @@ def test_grad_doubts_what_is_too_short_to_judge():
 def test_a_private_update_is_judged_by_its_length_and_direction():
     strategy, parameters = make_strategy(build(epsilon=8)), build().classifier.initialise(0)
     unit = get_expected(parameters) / norm(get_expected(parameters))
-    qualities = [
-        strategy.assess(parameters, ALL_HELD, k * unit, MIX).quality for k in (1, -1, 2, 0)
-    ]
+    qualities = [strategy.score(parameters, ALL_HELD, k * unit, MIX).quality for k in (1, -1, 2, 0)]
     assert qualities == pytest.approx([1, -0.85, -1, -1], abs=0.01)
 
 
 class Table:
     """A model whose parameters are the logits that it gives each of four classes."""
 
-    class_count, network = 4, None
+    class_count, network = 4, SimpleNamespace(angle_count=0)
 
     def log_probabilities(self, parameters, inputs):
         return log_softmax(parameters.reshape(4, 4)[inputs], axis=1)
@@ -92,9 +97,10 @@ class Table:
 
 def assess_step(parent, sent):
     reference = Samples(np.arange(4), np.arange(4))
-    strategy = AveragingStrategy(build(strategy="avg").spec, Table(), reference, reference)
+    classifier = build(strategy="avg").classifier
+    strategy = make_validator(classifier.methods, classifier.spec, Table(), reference)
     parent, sent = (np.float32(logits).ravel() for logits in (parent, sent))
-    return strategy.assess(parent, ALL_HELD, sent, MIX).quality
+    return strategy.score(parent, ALL_HELD, sent, MIX).quality
 
 
 def test_avg_scores_the_loss_in_the_workers_mix_of_classes():
@@ -128,7 +134,7 @@ def test_inf_needs_both_its_circuit_and_its_density_to_be_good(inf):
     (circuit,), (density,) = ensemble.split(honest.values)
     (first,), (blank,) = ensemble.split(start)
     good, bad_circuit, bad_density = (
-        strategy.assess(start, ALL_HELD, ensemble.join(*parts), honest.label_counts).quality
+        strategy.score(start, ALL_HELD, ensemble.join(*parts), honest.label_counts).quality
         for parts in ((circuit, density), (first, density), (circuit, blank))
     )
     assert good > 0.1 and bad_circuit == bad_density == -1

@@ -8,6 +8,7 @@ from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.arrays import norm
 from bqfl.qnn.methods.accounting import Accountant
 from bqfl.qnn.spec import Privacy
+from tests.support.methods import Member
 
 DATA = TaskSetup(resolve({}))
 SHARD = DATA.deal_shards()["worker-0"]
@@ -21,7 +22,7 @@ def build(**settings):
 
 
 def make_strategy(classifier, shard=SHARD):
-    return classifier.make_strategy(classifier.encode_samples(shard), classifier.initialise(0))
+    return Member.of(classifier, shard)
 
 
 def train(strategy, parameters, held=NONE_HELD, memory=b""):
@@ -79,7 +80,7 @@ def test_gradients_are_judged_on_the_workers_own_classes(grad):
     honest = train(strategy, parameters)
 
     def quality(values, counts=honest.label_counts):
-        return strategy.assess(parameters, ALL_HELD, values, counts).quality
+        return strategy.score(parameters, ALL_HELD, values, counts).quality
 
     assert quality(honest.values) > 0.9
     assert quality(-honest.values) < -0.9
@@ -109,7 +110,7 @@ def test_avg_scores_training_above_noise():
     trained = train(strategy, parameters)
     noise = np.random.default_rng(1).normal(size=len(parameters)).astype(np.float32)
     scores = [
-        strategy.assess(parameters, ALL_HELD, v, trained.label_counts)
+        strategy.score(parameters, ALL_HELD, v, trained.label_counts)
         for v in (trained.values, noise)
     ]
     assert scores[0].quality > 0 > scores[1].quality
@@ -150,7 +151,7 @@ def test_the_cnn_learns():
     classifier, parameters = build(strategy="classical", local_steps=3, batch_size=16)
     strategy = make_strategy(classifier, SHARD.take(slice(200)))
     trained = train(strategy, parameters)
-    assert strategy.assess(parameters, ALL_HELD, trained.values, trained.label_counts).quality > 0.2
+    assert strategy.score(parameters, ALL_HELD, trained.values, trained.label_counts).quality > 0.2
 
 
 def test_one_sample_moves_a_private_sum_by_at_most_one(grad):
@@ -176,4 +177,4 @@ def test_private_updates_ignore_the_public_seed_and_still_pass():
     assert len({update.values.tobytes() for update in updates}) == 8
     assert len({tuple(update.label_counts) for update in updates}) > 1
     for values, counts, loss, _ in updates:
-        assert loss == 0 and strategy.assess(parameters, NONE_HELD, values, counts).quality > 0.1
+        assert loss == 0 and strategy.score(parameters, NONE_HELD, values, counts).quality > 0.1

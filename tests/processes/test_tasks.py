@@ -14,6 +14,7 @@ from bqfl.node.sim.toy import make_plan
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.rebuilding import rebuild
 from bqfl.node.storage.store import Store
+from bqfl.qnn.user_code import File
 from tests.support.clusters import (
     assert_chains_agree,
     bqfl_here,
@@ -84,7 +85,7 @@ def test_a_member_that_lacks_the_files_votes_and_works_once_they_appear(toys, tm
     cluster.kill("miner-0")  # so there is no quorum without it
     wait_for_blocks(cluster)
     assert "worker-0" not in get_trainers(home)
-    add_task(home, 2, plan, None, None, b"the code")
+    add_task(home, 2, plan, None, None, {"circuit": File(b"the code", "")})
     wait_until(lambda: "worker-0" in get_trainers(home))
     wait_until(lambda: "lacks" not in bqfl_here("status", tmp_path)[1])
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from bqfl.ledger.aggregation.combination import get_squared_norm, median, multi_krum, trimmed_mean
+from bqfl.ledger.aggregation.legacy import get_squared_norm, median, multi_krum, trimmed_mean
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.genesis import Average
 from tests.support import blocks

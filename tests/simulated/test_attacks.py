@@ -10,8 +10,8 @@ from bqfl.launcher.research.simulation import simulate
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.data.published import load_published
-from bqfl.qnn.methods.base import Assessment
-from bqfl.qnn.methods.grad import GradientStrategy
+from bqfl.qnn.methods.base import Score
+from bqfl.qnn.methods.grad import Grad
 
 SMALL = {"qubits": 6, "layers": 2, "rounds": 60}
 ATTACKERS = ("worker-2", "worker-5")
@@ -65,7 +65,7 @@ def test_no_honest_worker_is_refused_on_a_small_table(tmp_path):
 
 @pytest.mark.parametrize(("quality", "rounds"), [(-0.4, 3), (-0.5, 0)])
 def test_validators_relent_when_a_round_stalls_but_not_for_clear_harm(monkeypatch, quality, rounds):
-    monkeypatch.setattr(GradientStrategy, "assess", lambda *_: Assessment(quality, 1.0))
+    monkeypatch.setattr(Grad, "score", lambda *_: Score(quality, 1.0))
     world = simulate(TaskSetup(resolve({"qubits": 2, "layers": 1, "rounds": 3})))
     assert world.chain.state.round == rounds
 

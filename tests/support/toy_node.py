@@ -27,7 +27,9 @@ def main(home):
             return super().train(job)
 
     def load(chain):
-        code = home.get_task_files(chain.state.task_number, chain.state.plan_id).circuit_path
+        code = home.get_task_files(chain.state.task_number, chain.state.plan_id).get_code_path(
+            "circuit"
+        )
         if (home.path / "needs-files").exists() and not code.exists():
             raise MissingInput("the code", code)
         return Learner(home.read_settings().name)
