@@ -45,7 +45,7 @@ IDLE = [
     ({}, "delta", 1e-5, "--epsilon"),
     ({}, "alpha", 0.5, "--split dirichlet"),
     ({}, "density", "low-rank", "--strategy inf"),
-    ({}, "local_epochs", 5, "--strategy avg"),
+    ({}, "local_epochs", 5, "trains locally"),
     ({"epsilon": 3}, "blur", 2.0, "without --epsilon"),
     ({"strategy": "avg"}, "delta", 1e-5, "--epsilon"),
     ({"strategy": "avg", "local_steps": 2}, "local_epochs", 5, "--local-steps 0"),
