@@ -197,18 +197,18 @@ class OpenChain:
         return rows
 
     def read(self, samples: ArrayLike | str | Path | Raw) -> Raw:
+        from bqfl.launcher.labelled import get_form
         from bqfl.qnn.data.files import read_array, read_file
-        from bqfl.qnn.data.raw import Raw, conform
+        from bqfl.qnn.data.raw import Raw
         from bqfl.qnn.prediction import match_background
 
-        reference, columns = self.stored.reference.inputs, self.stored.spec.inputs.columns
+        reference, form = self.stored.reference.inputs, get_form(self.stored)
         if isinstance(samples, Raw):
             return samples
         if isinstance(samples, str | Path):
-            raw = read_file(Path(samples), None, reference.shape[1:], columns, is_labelled=False)
+            raw = read_file(Path(samples), None, form, is_labelled=False)
         else:
-            raw = read_array(samples)
-        raw = conform(raw, reference.shape[1:], columns)
+            raw = read_array(samples, None, form)
         return raw._replace(inputs=match_background(raw.inputs, reference, raw.pixel_range))
 
     def export(self, path: str | Path, worker: str | None = None) -> None:

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import UserError
@@ -15,27 +15,35 @@ from bqfl.node.errors import NodeError
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.task_files import TaskFiles, get_spec
-from bqfl.qnn.arrays import is_image
-from bqfl.qnn.data.files import read_array, read_file
+from bqfl.qnn.data.files import is_frame, read_array, read_file, read_frame
+from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.overlap import Rows, find_copies
-from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
-from bqfl.qnn.data.raw import Raw, conform, to_samples
+from bqfl.qnn.data.raw import Raw, conform, name_labels, to_samples
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.sources import read_test_part
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Spec
 
-Labelled = str | Path | tuple[ArrayLike, ArrayLike]
+Labelled = str | Path | tuple[ArrayLike, ArrayLike] | Any  # the last is a DataFrame
 
 
 def read_held_out(data: Labelled, label: str | None, stored: StoredChain) -> Samples:
-    """Samples to score a model on: whatever `--data` takes, or (samples, their class names)."""
+    """Samples to score a model on: whatever `--data` takes, a DataFrame, or (samples, labels)."""
+    form = get_form(stored)
     if isinstance(data, str | Path):
-        return fit_to_task(read_labelled(data, label, stored), stored)
-    if isinstance(data, tuple) and len(data) == 2 and label is None:
-        return fit_to_task(read_array(*data), stored)
-    raise UserError("evaluate takes a path and perhaps a label, or (samples, labels)")
+        raw = read_labelled(data, label, stored)
+    elif is_frame(data):
+        raw = read_frame(data, label, form)
+    elif isinstance(data, tuple) and len(data) == 2 and label is None:
+        raw = read_array(data[0], data[1], form)
+    else:
+        raise UserError("evaluate takes a path or a DataFrame and its label, or (samples, labels)")
+    return to_samples(raw, form.classes)
+
+
+def get_form(stored: StoredChain) -> Form:
+    return Form.of(stored.spec, stored.reference.inputs.shape[1:])
 
 
 def describe_overlap(samples: Samples, stored: StoredChain) -> str:
@@ -52,30 +60,25 @@ def describe_overlap(samples: Samples, stored: StoredChain) -> str:
     )
 
 
-def fit_to_task(raw: Raw, stored: StoredChain) -> Samples:
-    shape, spec = stored.reference.inputs.shape[1:], stored.spec
-    return to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
-
-
 def read_labelled(data: str | Path, label: str | None, stored: StoredChain) -> Raw:
-    """Whatever `--data` takes. Of data that has a test set of its own, only that."""
-    path, name = Path(data), str(data).lower()
-    shape, columns = stored.reference.inputs.shape[1:], stored.spec.inputs.columns
-    images = ImageFormat(shape, None, stored.spec.classes) if is_image(shape) else None
+    """Whatever `--data` takes, in the task's form. Of data with its own test set, only that."""
+    path, name, form = Path(data), str(data).lower(), get_form(stored)
     if name in NAMES:
-        class_count = min(len(stored.spec.classes), 8 if name == SAMPLE else 10)
-        dataset = load_published(name, class_count)
-        raw: Raw | None = _name_labels(name, dataset.test, dataset.classes)
+        dataset = load_published(name, min(len(form.classes), 8 if name == SAMPLE else 10))
+        published = Form(dataset.test.inputs.shape[1:], dataset.classes)
+        raw: Raw | None = name_labels(name, dataset.test, published)
     else:
-        raw = _read_stored(path) or (read_test_part(path, images) if path.exists() else None)
-    if raw and label is not None:
-        raise UserError(f"{data} is not a table, so it has no column {label!r}; drop --label")
-    if not raw and label is None:
+        raw = _read_stored(path) or (read_test_part(path, form.images) if path.exists() else None)
+    if raw:
+        if label is not None:
+            raise UserError(f"{data} is not a table, so it has no column {label!r}; drop --label")
+        return conform(raw, form)
+    if label is None and not form.layout:  # an older task has its label's name only in its run
         with suppress(LearningError):  # this file may call its labels something else
             run = find_run(stored.home.path.absolute().parent, stored)
-            usual = run.get_label(stored.genesis) if run else None
-            raw = read_file(path, usual, shape, columns) if usual else None
-    return raw or read_file(path, label, shape, columns)
+            if usual := run and run.get_label(stored.genesis):
+                return read_file(path, usual, form)
+    return read_file(path, label, form)
 
 
 def find_run(path: Path, stored: StoredChain) -> RunFolder | None:
@@ -90,8 +93,8 @@ def _read_stored(path: Path) -> Raw | None:
     """A run's or a home's own samples, whose labels are places in their own task's classes."""
     if (spec := _find_spec(path.absolute())) is None:
         return None
-    raw = _name_labels(path, Samples.load(path), spec.classes)
-    return raw._replace(columns=spec.inputs.columns)
+    samples = Samples.load(path)
+    return name_labels(path, samples, Form.of(spec, samples.inputs.shape[1:]))
 
 
 def _find_spec(path: Path) -> Spec | None:
@@ -112,7 +115,3 @@ def _find_spec(path: Path) -> Spec | None:
         return get_spec(genesis.task)
     with StoredChain.longest(top, setup.number) as stored:
         return stored.spec
-
-
-def _name_labels(origin: Path | str, samples: Samples, classes: tuple[str, ...]) -> Raw:
-    return Raw(origin, samples.inputs, np.array(classes)[samples.labels].tolist())

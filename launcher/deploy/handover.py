@@ -12,6 +12,7 @@ from bqfl.ledger.codec import BlobId, decode, encode
 from bqfl.ledger.errors import require
 from bqfl.ledger.genesis import Plan, check_plan
 from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.limits import read_whole
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.spec import Spec
@@ -32,6 +33,10 @@ class SharedTask(NamedTuple):
     @property
     def spec(self) -> Spec:
         return get_spec(self.plan.task)
+
+    @property
+    def form(self) -> Form:
+        return Form.of(self.spec, self.reference.inputs.shape[1:])
 
     def pack_reference(self) -> bytes:
         self.reference.save(packed := io.BytesIO())

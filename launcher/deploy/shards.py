@@ -14,9 +14,11 @@ from bqfl.launcher.setup.budgets import check_promises
 from bqfl.node.process.budget import Budget
 from bqfl.node.storage.task_files import write_samples
 from bqfl.qnn.data.files import read_file
+from bqfl.qnn.data.form import Form
+from bqfl.qnn.data.names import fold_value, spell
 from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.published import NAMES, load_published
-from bqfl.qnn.data.raw import Raw, conform, fold, spell, to_samples
+from bqfl.qnn.data.raw import Raw, conform, name_labels, to_samples
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.sources import read_test_part
 from bqfl.qnn.errors import LearningError
@@ -40,16 +42,16 @@ class Reading(NamedTuple):
 
 def read_shard(source: Source, task: SharedTask, party: Party | None = None) -> Reading:
     """`party` lets the data be samples that its home has kept."""
-    spec, shape = task.spec, task.reference.inputs.shape[1:]
+    spec, form = task.spec, task.form
     if source.data.lower() in NAMES:
-        raw = _read_published(source, task)
+        raw = conform(_read_published(source, task), form)
     elif party and (kept := _read_kept(Path(source.data), party)):
-        raw = kept
+        raw = conform(kept, form)
     else:
-        raw = read_file(Path(source.data), source.label, shape, spec.inputs.columns)
-        if test := read_test_part(Path(source.data), None):
+        raw = read_file(Path(source.data), source.label, form)
+        if test := read_test_part(Path(source.data), form.images):
             raw = raw._replace(left_out=(*raw.left_out, f"its {len(test.inputs):,} test samples"))
-    samples = to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
+    samples = to_samples(raw, spec.classes)
     shard = samples.take(np.isin(samples.labels, _choose_classes(source.classes, spec)))
     if not len(shard.labels):
         raise UserError(f"{source.data} has no samples of those classes; check --classes")
@@ -75,7 +77,7 @@ def keep_shard(party: Party, task: SharedTask) -> Reading:
     try:
         if raw.inputs.shape[1:] != shape and not (raw.columns and spec.inputs.columns):
             raise LearningError("they have another shape")
-        shard = to_samples(conform(raw, shape, spec.inputs.columns), spec.classes)
+        shard = to_samples(conform(raw, task.form), spec.classes)
     except LearningError as error:
         raise UserError(
             f"your present samples do not fit the task ({str(error).rsplit('; ', 1)[0]}); "
@@ -107,7 +109,7 @@ def check_budget(
 ) -> list[str]:
     """Refuses samples that cannot keep to a privacy budget, or else says how it stands."""
     if not is_waived:
-        rows = Rows(shard.inputs, budget.spec.inputs.columns)
+        rows = Rows.of(shard.inputs, budget.spec)
         check_promises(earlier, budget.spec, rows, reference)
     if not ((accountant := budget.get_accountant(shard)) and (privacy := budget.spec.privacy)):
         return []
@@ -143,11 +145,11 @@ def describe_classes(samples: Samples, spec: Spec) -> str:
 
 
 def _choose_classes(wanted: str | None, spec: Spec) -> list[int]:
-    indices = {fold(name): index for index, name in enumerate(spec.classes)}
+    indices = {fold_value(name): index for index, name in enumerate(spec.classes)}
     names = [name.strip() for name in wanted.split(",")] if wanted else spec.classes
-    if unknown := [name for name in names if fold(name) not in indices]:
+    if unknown := [name for name in names if fold_value(name) not in indices]:
         raise UserError(f"there is no class {unknown[0]}; choose from {', '.join(spec.classes)}")
-    return [indices[fold(name)] for name in names]
+    return [indices[fold_value(name)] for name in names]
 
 
 def _read_published(source: Source, task: SharedTask) -> Raw:
@@ -160,7 +162,7 @@ def _read_published(source: Source, task: SharedTask) -> Raw:
     is_shared = find_copies(Rows(dataset.train.inputs), Rows(task.reference.inputs))
     left_out = [f"its {len(dataset.test.labels):,} test samples"]
     left_out += [f"{is_shared.sum():,} of the task's shared samples"] * bool(is_shared.any())
-    raw = _name_labels(source.data, dataset.train.take(~is_shared), task.spec)
+    raw = name_labels(source.data, dataset.train.take(~is_shared), Form(shape, classes))
     return raw._replace(left_out=tuple(left_out))
 
 
@@ -169,13 +171,8 @@ def _read_kept(path: Path, party: Party) -> Raw | None:
     for number in range(1, party.task_number + 1):
         files, found = party.get_files(number), path.resolve()
         if found == files.shard_path.resolve() or found.parent == files.used_path.resolve():
-            return _name_labels(path, Samples.load(path), party.read_task(number).spec)
+            return name_labels(path, Samples.load(path), party.read_task(number).form)
     return None
-
-
-def _name_labels(origin: Path | str, samples: Samples, spec: Spec) -> Raw:
-    labels = np.array(spec.classes)[samples.labels].tolist()
-    return Raw(origin, samples.inputs, labels, spec.inputs.columns)
 
 
 def _list(parts: Sequence[str]) -> str:

@@ -61,7 +61,7 @@ def carry_budgets(
     tasks = sorted((task for history in histories for task in history), key=lambda t: t.number)
     if not spec.privacy and not any(task.spec.privacy for task in tasks):
         return plan
-    rows = Rows(np.concatenate([shard.inputs for shard in shards.values()]), spec.inputs.columns)
+    rows = Rows.of(np.concatenate([shard.inputs for shard in shards.values()]), spec)
     if not is_waived:
         check_promises(tasks, spec, rows, reference)
     if not spec.privacy:
@@ -106,7 +106,7 @@ def check_promises(
             f"give it an --epsilon, which is the total for all tasks, or give {WAIVER}"
         )
     private = [task for task in earlier if task.spec.privacy]
-    shared = reference and Rows(reference.inputs, spec.inputs.columns)
+    shared = reference and Rows.of(reference.inputs, spec)
     if shared and (count := count_exposed(private, earlier, shared)):
         raise UserError(
             f"{count} of the task's shared samples, which every member reads, were kept within a "
@@ -119,7 +119,7 @@ def _find_keeper(earlier: Sequence[Budget], rows: Rows) -> Budget | None:
     for task in reversed(earlier):
         if not task.spec.privacy:
             for shard in task.read_shards():
-                is_given_up = find_copies(rows, Rows(shard.inputs, task.spec.inputs.columns))
+                is_given_up = find_copies(rows, Rows.of(shard.inputs, task.spec))
                 if is_given_up.all():
                     return None
                 rows = rows._replace(inputs=rows.inputs[~is_given_up])
@@ -133,8 +133,8 @@ def count_exposed(holders: Sequence[Budget], sharers: Sequence[Budget], rows: Ro
     is_held = np.zeros(len(rows.inputs), bool)
     for task in holders:
         for shard in task.read_shards():
-            is_held |= find_copies(rows, Rows(shard.inputs, task.spec.inputs.columns))
+            is_held |= find_copies(rows, Rows.of(shard.inputs, task.spec))
     for task in sharers:
         if shared := task.read_reference():
-            is_held &= ~find_copies(rows, Rows(shared.inputs, task.spec.inputs.columns))
+            is_held &= ~find_copies(rows, Rows.of(shared.inputs, task.spec))
     return int(is_held.sum())

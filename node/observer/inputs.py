@@ -6,8 +6,8 @@ from bqfl.node.observer.schemas import Sample
 from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
+from bqfl.qnn.data.names import fold
 from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images, fold_rows
-from bqfl.qnn.data.raw import fold
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import frame_drawing, match_background
 

@@ -86,7 +86,7 @@ class Budget:
             return None
         from bqfl.qnn.methods.accounting import Accountant, get_sampling_rate
 
-        rows = Rows(shard.inputs, self.spec.inputs.columns)
+        rows = Rows.of(shard.inputs, self.spec)
         spent = add_up(self._earlier, rows)
         rate = get_sampling_rate(self.spec.batch_size, len(shard.labels))
         return Accountant(privacy, rate, spent, _get_noises(self._find_recorded_uses(rows)))
@@ -166,7 +166,7 @@ class Budget:
         return [read_toml(path, _Use) for path in sorted(paths)]
 
     def _may_hold(self, shard: Samples, rows: Rows) -> bool:
-        return may_overlap(Rows(shard.inputs, self.spec.inputs.columns), rows)
+        return may_overlap(Rows.of(shard.inputs, self.spec), rows)
 
 
 def add_up(tasks: Sequence[Budget], rows: Rows) -> Array:

@@ -11,9 +11,10 @@ from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.idx import read_idx
 from bqfl.qnn.data.limits import SAMPLES_MAX, SIDE_PIXELS_MAX, show_shape
+from bqfl.qnn.data.names import spell
 from bqfl.qnn.data.npy import Npz, explain_damage, read_npy
 from bqfl.qnn.data.parts import WORDS, Part, choose_test_part
-from bqfl.qnn.data.raw import Raw, spell
+from bqfl.qnn.data.raw import Raw
 from bqfl.qnn.errors import LearningError
 
 _LABEL_BYTES_MAX = 4 * 1000
@@ -78,7 +79,10 @@ def check_arrays(path: Path | str, inputs: Array, labels: Array | None) -> Raw:
         labels = _take_one_label_each(path, labels, len(inputs))
     within = tuple(range(1, inputs.ndim))
     limit = np.float64(1e30)  # a plain float would be cast to the inputs' type, and may overflow
-    is_sound = (inputs.min(axis=within) > -limit) & (inputs.max(axis=within) < limit)
+    if has_images:
+        is_sound = (inputs.min(axis=within) > -limit) & (inputs.max(axis=within) < limit)
+    else:  # a table may have gaps
+        is_sound = ~((inputs <= -limit) | (inputs >= limit)).any(axis=1)
     if labels is not None and labels.dtype.kind == "f":
         is_sound &= np.isfinite(labels)
     if not is_sound.all():

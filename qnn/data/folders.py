@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bqfl.qnn.data.images import SUFFIXES
+from bqfl.qnn.data.names import fold, spell
 from bqfl.qnn.data.parts import Part, choose_test_part, recognise_part
-from bqfl.qnn.data.raw import fold, spell
 from bqfl.qnn.errors import LearningError
 
 _HIDDEN = (".", "__MACOSX", "@eaDir")  # the last two hold thumbnails and the like

@@ -34,11 +34,15 @@ def read_whole(path: Path) -> bytes:
     return b"".join(chunks)
 
 
+def get_allowance(file_bytes: int) -> int:
+    """The memory that unpacking a file of that size may take."""
+    return max(_MEMORY_BYTES_FREE, min(_GROWTH_MAX * file_bytes, MEMORY_BYTES_MAX), file_bytes)
+
+
 def check_claim(path: Path, shape: tuple[int, ...], value_bytes: int, file_bytes: int) -> None:
     """Judges an array by its header. All but images will be worked on as float64."""
     needed = math.prod(shape) * max(value_bytes, 1 if is_image(shape[1:]) else 8)
-    earned = min(_GROWTH_MAX * file_bytes, MEMORY_BYTES_MAX)
-    if needed > (allowed := max(_MEMORY_BYTES_FREE, earned, file_bytes)):
+    if needed > (allowed := get_allowance(file_bytes)):
         raise LearningError(
             f"{path} claims an array of {show_shape(shape)}, which needs {needed >> 20:,} MiB, "
             f"and a file of {file_bytes:,} bytes may take {allowed >> 20:,} MiB; "

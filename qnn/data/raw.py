@@ -1,7 +1,5 @@
 """Samples as a user's file gives them, and how they are made to fit a task."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bqfl.qnn.arrays import Array, is_image
-from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images
+from bqfl.qnn.data.form import Form
+from bqfl.qnn.data.names import fold, fold_value
+from bqfl.qnn.data.names import spell as spell
+from bqfl.qnn.data.pixels import PixelRange, fit_images
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.schema import Column, Layout, recode
 from bqfl.qnn.errors import LearningError
-
-CLASSES_MAX = 1000
-_CLASS_SAMPLES_MIN = 3  # one each to train, to validate and to test
 
 
 class Raw(NamedTuple):
@@ -28,81 +27,94 @@ class Raw(NamedTuple):
     label_column: str = ""
     left_out: tuple[str, ...] = ()  # parts of the file that were not read, in words
     pixel_range: PixelRange | None = None  # what black and white stand for, in deeper images
-
-
-def spell(name: object) -> str:
-    """One spelling for names that look alike, or differ only as 1 differs from 1.0."""
-    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
-    text = unicodedata.normalize("NFKC", text)
-    text = "".join(filter(str.isprintable, " ".join(text.split())))
-    whole, _, fraction = text.partition(".")
-    return whole if whole.lstrip("-").isdecimal() and not fraction.strip("0") else text
-
-
-def fold(name: str) -> str:
-    return spell(name).casefold()
-
-
-def find_classes(raw: Raw) -> tuple[str, ...]:
-    labels = _get_labels(raw)
-    spellings: dict[str, str] = {}
-    counts: Counter[str] = Counter()
-    for label, count in Counter(labels).most_common():
-        spellings.setdefault(key := fold(label), label)
-        counts[key] += count
-    if not 2 <= len(spellings) <= CLASSES_MAX:
-        raise LearningError(
-            f"{raw.path} has {len(spellings)} different labels, and a task takes 2 to "
-            f"{CLASSES_MAX}; check that the labels are the right column (--label)"
-        )
-    for key, count in counts.items():
-        if count < _CLASS_SAMPLES_MIN:
-            row = labels.index(spellings[key])
-            raise LearningError(
-                f"{raw.path}, {raw.locate(row)}: class {spellings[key]!r} has only "
-                f"{count} of the {_CLASS_SAMPLES_MIN} samples it needs; correct it or add more"
-            )
-    in_order = sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else 99, key))
-    return tuple(spellings[key] for key in in_order)
+    schema: tuple[Column, ...] = ()  # what a table's values stand for; none if only numbers
+    layout: Layout | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def to_samples(raw: Raw, classes: Sequence[str]) -> Samples:
-    indices = {fold(name): index for index, name in enumerate(classes)}
-    labels = _get_labels(raw)
-    known = {label: indices.get(fold(label)) for label in set(labels)}
-    for row, label in enumerate(labels):
-        if known[label] is None:
-            raise LearningError(
-                f"{raw.path}, {raw.locate(row)}: {label!r} is not one of the task's classes "
-                f"({', '.join(classes)}); correct it or remove it"
-            )
-    return Samples(raw.inputs, np.array([known[label] for label in labels], np.int32))
+    exact, alike = ({key(name): i for i, name in enumerate(classes)} for key in (fold, fold_value))
+    labels = get_labels(raw)
+    known = {label: exact.get(fold(label), alike.get(fold_value(label))) for label in set(labels)}
+    if None in known.values():
+        row = next(row for row, label in enumerate(labels) if known[label] is None)
+        raise LearningError(
+            f"{raw.path}, {raw.locate(row)}: {labels[row]!r} is not one of the task's classes "
+            f"({', '.join(classes)}); correct it or remove it"
+        )
+    return Samples(raw.inputs, np.fromiter(map(known.get, labels), np.int32, len(labels)))
 
 
-def conform(
-    raw: Raw, shape: tuple[int, ...], columns: Sequence[str], pixel_range: PixelRange | None = None
-) -> Raw:
-    """Gives the inputs the task's shape: columns in its order, or images at its size."""
+def name_labels(origin: Path | str, samples: Samples, form: Form) -> Raw:
+    """Samples that are stored for a task of that `form`, to be made to fit another."""
+    labels = np.array(form.classes, object)[samples.labels].tolist()
+    schema = () if is_image(form.shape) else form.get_schema()
+    return Raw(
+        origin, samples.inputs, labels, form.columns, pixel_range=form.pixel_range, schema=schema
+    )
+
+
+def conform(raw: Raw, form: Form) -> Raw:
+    """Gives the inputs the task's form: its columns and levels, or images at its size."""
+    if form.columns and raw.columns and raw.columns != form.columns:
+        raw = _pick_columns(raw, form.columns)
     inputs = raw.inputs
-    if columns and raw.columns:
-        position = {fold(name): index for index, name in enumerate(raw.columns)}
-        if missing := [name for name in columns if fold(name) not in position]:
-            raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
-        inputs = inputs[:, [position[fold(name)] for name in columns]]
-    elif is_image(shape):
-        form, is_labelled = ImageFormat(shape, pixel_range), raw.labels is not None
-        inputs = fit_images(inputs, form, raw.path, raw.pixel_range, is_labelled)
-    if inputs.shape[1:] != shape:
-        found, expected = (" x ".join(map(str, s)) for s in (inputs.shape[1:], shape))
+    if not (form.schema or is_image(inputs.shape[1:])):
+        _check_no_gaps(raw)
+    if form.images:
+        inputs = fit_images(inputs, form.images, raw.path, raw.pixel_range, raw.labels is not None)
+    if inputs.shape[1:] != form.shape:
+        found, expected = (" x ".join(map(str, s)) for s in (inputs.shape[1:], form.shape))
         raise LearningError(
             f"{raw.path} has {found} values a sample, and the task takes {expected}"
         )
-    return raw._replace(inputs=inputs, columns=tuple(columns), pixel_range=pixel_range)
+    if raw.schema and not form.images:
+        inputs = _recode_all(raw, form.get_schema())
+    return raw._replace(
+        inputs=inputs,
+        columns=form.columns,
+        pixel_range=form.pixel_range,
+        schema=form.schema,
+        layout=form.layout,
+    )
 
 
-def _get_labels(raw: Raw) -> Sequence[str]:
+def get_labels(raw: Raw) -> Sequence[str]:
     if raw.labels is None:
         raise LearningError(
             f"{raw.path} has no labels; for a table, name their column with --label"
         )
     return raw.labels
+
+
+def _pick_columns(raw: Raw, columns: Sequence[str]) -> Raw:
+    place = {fold(name): index for index, name in enumerate(raw.columns)}
+    if missing := [name for name in columns if fold(name) not in place]:
+        raise LearningError(f"{raw.path} lacks the task's column {missing[0]!r}; add it")
+    indices = [place[fold(name)] for name in columns]
+    schema = raw.schema and tuple(raw.schema[index] for index in indices)
+    return raw._replace(inputs=raw.inputs[:, indices], columns=tuple(columns), schema=schema)
+
+
+def _check_no_gaps(raw: Raw) -> None:
+    if len(gaps := np.argwhere(np.isnan(raw.inputs))):
+        row, index = gaps[0].tolist()
+        name = raw.columns[index] if raw.columns else str(index + 1)
+        raise LearningError(
+            f"{raw.path}, {raw.locate(row)}, column {name!r}: the value is missing, and this task "
+            "takes no gaps; fill it in"
+        )
+
+
+def _recode_all(raw: Raw, schema: Sequence[Column]) -> Array:
+    inputs = raw.inputs
+    for index, (old, new) in enumerate(zip(raw.schema, schema, strict=True)):
+        if old.kind != new.kind:
+            raise LearningError(
+                f"{raw.path} has a {old.kind} in column {old.name!r}, and the task takes a "
+                f"{new.kind}; give the table itself"
+            )
+        if old.levels != new.levels:
+            inputs = inputs.copy() if inputs is raw.inputs else inputs
+            inputs[:, index] = recode(inputs[:, index], old.levels, new.levels)
+    return inputs

@@ -6,7 +6,7 @@ import numpy as np
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.npy import Npz, explain_damage
-from bqfl.qnn.data.schema import Column
+from bqfl.qnn.data.schema import Column, Layout
 
 _DIGEST_BLOCKS = 16  # so that no whole copy is made
 
@@ -54,3 +54,6 @@ class Dataset(NamedTuple):
     test: Samples
     columns: tuple[str, ...] = ()
     schema: tuple[Column, ...] = ()  # one for each value of a sample, if it is a table's
+    layout: Layout | None = None
+    left_out: tuple[str, ...] = ()  # parts of the data that were not read, in words
+    warnings: tuple[str, ...] = ()

@@ -15,9 +15,14 @@ Split = Literal["cycle", "star", "dirichlet", "iid"]
 
 
 def hold_out(
-    samples: Samples, share: float, count_max: float, seed: int, avoid: Array | None = None
+    samples: Samples,
+    share: float,
+    count_max: float,
+    seed: int,
+    avoid: Array | None = None,
+    class_size_min: int = 1,
 ) -> tuple[Samples, Samples]:
-    """Returns (a share of each class, the rest). Each class keeps a sample on both sides.
+    """Returns (a share of each class of at least that size, and never none of it; the rest).
 
     Samples that `avoid` marks are held out only when the others run short.
     """
@@ -25,6 +30,8 @@ def hold_out(
     held = np.zeros(len(samples.labels), bool)
     for label in np.unique(samples.labels):
         members = random.permutation(np.flatnonzero(samples.labels == label))
+        if len(members) < class_size_min:
+            continue
         if avoid is not None:
             members = members[np.argsort(avoid[members], kind="stable")]
         held[members[: int(min(max(1, round(share * len(members))), count_max))]] = True

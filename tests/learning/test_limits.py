@@ -85,7 +85,7 @@ REFUSED = {
     "icon.png": (picture("ICO", Image.new("RGB", (16, 16))), "not a readable image"),
     "cell.csv": (b"a,label\n1,x\n" + b"1" * 200_000 + b",y\n", "line 3: .*shorten the cell"),
     # A pattern that backtracks would take the test's whole time limit over these.
-    "digits.csv": (b"a,label\n1,x\n" + (b"1" * 130_000 + b"z,y\n") * 5, r"line 3.{,60}plain"),
+    "digits.csv": (b"a,label\n1,x\n" + (b"1" * 130_000 + b"z,y\n") * 5, "free text"),
 }
 
 
@@ -125,8 +125,8 @@ def test_what_is_transparent_is_white(tmp_path, mode):
 
 
 def test_a_table_may_be_wider_than_the_longest_cell(tmp_path):
-    (tmp_path / "wide.csv").write_text(("0.123456789012;" * 10_000 + "ash\n") * 2)
-    assert read_file(tmp_path / "wide.csv", None).inputs.shape == (2, 10_000)
+    (tmp_path / "wide.csv").write_text(("0." + "1" * 200 + ";") * 1000 + "ash\n")
+    assert read_file(tmp_path / "wide.csv", "1001").inputs.shape == (1, 1000)
 
 
 def test_a_task_does_not_take_images_of_any_size(tmp_path):

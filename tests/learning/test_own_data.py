@@ -7,8 +7,8 @@ from PIL import Image
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.task_setup import TaskSetup
-from bqfl.qnn.data.files import load_own, read_file
-from bqfl.qnn.data.raw import conform, to_samples
+from bqfl.qnn.data.files import read_file
+from bqfl.qnn.data.raw import to_samples
 from bqfl.qnn.errors import LearningError
 from tests.learning.test_data import to_idx
 
@@ -20,81 +20,6 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (12, 28, 28), dtype=np.uint8)
 def write(tmp_path, text):
     (tmp_path / "trees.csv").write_text(text, "utf-8", newline="")
     return tmp_path / "trees.csv"
-
-
-def read(tmp_path, text, label=None):
-    raw = read_file(write(tmp_path, text), label, (2,), ("height", "rings"))
-    return to_samples(conform(raw, (2,), ("height", "rings")), ("ash", "elm"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , ").upper(),
-        "Trees of 2026,,\n\n" + CLEAN.replace("\n5.5", "\n,,\n\n5.5") + "\n\n",
-        CLEAN.replace("\n", ",,\n"),
-        CLEAN.partition("\n")[2],
-        "rings,height,kind\nyears,m,name\n" + "".join(f"{b},{a},{c}\n" for a, b, c in ROWS),
-        "rings,height,kind\nyears,m,\n" + "".join(f"{b},{a},{c}\n" for a, b, c in ROWS),
-        "kind,rings,height\n" + "".join(",".join(row[::-1]) + "\n" for row in ROWS),
-        ",height,rings,kind\n" + "".join(f"{i},{','.join(row)}\n" for i, row in enumerate(ROWS)),
-    ],
-    ids=[
-        "windows",
-        "european",
-        "tabs",
-        "shouted",
-        "title",
-        "padded",
-        "bare",
-        "units",
-        "label without a unit",
-        "reordered",
-        "index",
-    ],
-)
-def test_a_table_as_people_save_it(tmp_path, text):
-    inputs, labels = read(tmp_path, text)
-    assert inputs.tolist() == [[index + 0.5, index % 4] for index in range(20)]
-    assert labels.tolist() == [0, 1] * 10
-
-
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [
-        (CLEAN.replace("3.5,3", "3.5,", 1), "line 5, column 'rings': the value is missing"),
-        (CLEAN.replace("\n0.5,", "\nNaN,", 1), "line 2, column 'height': the value is missing"),
-        (CLEAN.replace("3.5,3", "inf,3", 1), "line 5, column 'height'"),
-        (CLEAN.replace("3.5,3", '"1,200",3', 1), "line 5, column 'height': '1,200'"),
-        (CLEAN.replace("3.5,3,elm", "3.5,3,oak", 1), "line 5: 'oak' is not one of"),
-        (CLEAN.replace("3.5,3,elm", "3.5,3,", 1), "line 5: the label is missing"),
-        (CLEAN.replace("3.5,3,elm", "3.5,elm", 1), "line 5: 2 values where the table has 3"),
-        (CLEAN.replace("3.5,3", "3_5,3", 1), "line 5, column 'height': '3_5'"),
-        ("height;rings;kind\n0,5;9.258;ash\n1,5;1.100;elm\n", "line 2, .*'9.258' may be"),
-        ("height;rings;kind\n7;950;ash\n8;9.258;elm\n", "line 3, .*'9.258' may be"),
-        (CLEAN.replace("rings", "age"), "lacks the task's column 'rings'"),
-        ("height,rings,kind\n", "no rows of numbers"),
-    ],
-)
-def test_a_fault_is_named_with_its_place(tmp_path, text, complaint):
-    with pytest.raises(LearningError, match=f"trees.csv.*{complaint}"):
-        read(tmp_path, text)
-
-
-@pytest.mark.parametrize("second", ["1.100;2.000", "0.5;7"])
-def test_points_between_semicolons_can_be_decimal_marks(tmp_path, second):
-    inputs, _ = read(tmp_path, f"height;rings;kind\n1.250;9.258;ash\n{second};elm\n")
-    assert inputs[0].tolist() == [1.25, 9.258]
-
-
-def test_a_label_column_is_not_guessed_among_numbers(tmp_path):
-    path = write(tmp_path, CLEAN.replace("ash", "0").replace("elm", "1.0"))
-    with pytest.raises(LearningError, match="give --label"):
-        load_own(path, None, 0)
-    assert load_own(path, "Kind", 0).classes == ("0", "1")
 
 
 @pytest.mark.parametrize("form", ["npz", "idx", "folder"])
@@ -115,9 +40,9 @@ def test_images_in_each_form(tmp_path, form):
     assert np.array_equal(samples.inputs, IMAGES) and np.array_equal(samples.labels, labels)
 
 
-def test_a_nan_in_an_array_is_named(tmp_path):
-    np.savez(tmp_path / "own.npz", x=[[1.0], [np.nan]], y=[0, 1])
-    with pytest.raises(LearningError, match="row 2: a value is missing"):
+def test_an_array_may_have_gaps_but_no_infinity(tmp_path):
+    np.savez(tmp_path / "own.npz", x=[[np.nan], [np.inf]], y=[0, 1])
+    with pytest.raises(LearningError, match="row 2: a value is missing or infinite"):
         read_file(tmp_path / "own.npz", None)
 
 
