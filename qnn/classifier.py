@@ -108,5 +108,4 @@ def _make_network(spec: Spec, sample_shape: tuple[int, ...], code: File | None) 
             return QuantumNetwork(spec.network, class_count, code)
         case Perceptron(hidden_units):
             return PerceptronNetwork(2**spec.inputs.qubits, hidden_units, class_count)
-    height, width = sample_shape
-    return ConvolutionalNetwork(height, width, class_count)
+    return ConvolutionalNetwork(sample_shape, class_count)

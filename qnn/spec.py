@@ -90,6 +90,7 @@ class Inputs(_Stored, frozen=True):
     antialias: bool
     columns: tuple[str, ...] = ()  # the names of a table's features, in order
     scaling: Scaling | None = None  # of the model that the task starts from; else the reference's
+    pixel_range: tuple[float, float] | None = None  # of black and white, unless images are 8-bit
 
 
 class Privacy(_Stored, frozen=True):

@@ -64,7 +64,13 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
             raise UserError("--classes goes with a named data set; give --data too, or drop it")
         current = party.read_task(party.task_number)
         spec, reference = current.spec, current.reference
-        kept = Dataset(spec.classes, reference, reference, spec.inputs.columns)
+        kept = Dataset(
+            spec.classes,
+            reference,
+            reference,
+            spec.inputs.columns,
+            pixel_range=spec.inputs.pixel_range,
+        )
     members = {
         "workers": len(chain.workers),
         "miners": len(chain.members) - len(chain.workers),

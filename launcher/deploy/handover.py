@@ -62,6 +62,8 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
     if scaling := spec.inputs.scaling:
         sizes = {len(scaling.centre), len(scaling.spread)}
         require(sizes == {8 * inputs[0].size}, "its scaling does not match its samples")
+    if pixel_range := spec.inputs.pixel_range:
+        require(0 < pixel_range[1] - pixel_range[0] < math.inf, "its range of pixels is empty")
     require(1 <= spec.inputs.qubits <= _QUBITS_MAX, f"a task has at most {_QUBITS_MAX} qubits")
     require(spec.batch_size > 0, "its batches are empty")
     if privacy := spec.privacy:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.members import get_faulty_max
+from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.published import NAMES
 from bqfl.qnn.methods.base import Defence
 from bqfl.qnn.methods.defences import ScoreAndClip
@@ -71,5 +72,5 @@ def get_further_conditions(task: TaskSettings, asked: Collection[str]) -> Iterat
         from bqfl.qnn.data.files import read_file
 
         path = Path(task.data)
-        is_table = path.exists() and read_file(path, task.label).inputs.ndim == 2
+        is_table = path.exists() and not is_image(read_file(path, task.label).inputs.shape[1:])
         yield Condition(not is_table, "images as --data", _OF_IMAGES)

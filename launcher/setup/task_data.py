@@ -11,6 +11,7 @@ from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data import splits
 from bqfl.qnn.data.overlap import Rows
+from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.samples import Dataset, Samples
 
@@ -19,14 +20,16 @@ _IMAGE_QUBITS = 8
 _TABLE_QUBITS = range(4, 11)
 
 
-def load_dataset(task: TaskSettings, seen: Iterable[Rows] = ()) -> Dataset:
+def load_dataset(
+    task: TaskSettings, seen: Iterable[Rows] = (), like: ImageFormat | None = None
+) -> Dataset:
     if task.data.lower() in NAMES:
         return load_published(task.data.lower(), task.classes or _PAPER_CLASS_COUNT)
     if not Path(task.data).exists():
         raise UserError(f"{task.data} is no file or data set; try one of {', '.join(NAMES)}")
     from bqfl.qnn.data.files import load_own
 
-    return load_own(Path(task.data), task.label, task.seed, seen)
+    return load_own(Path(task.data), task.label, task.seed, seen, like=like)
 
 
 def fill_in(task: TaskSettings, dataset: Dataset) -> TaskSettings:

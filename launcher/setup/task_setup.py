@@ -11,13 +11,14 @@ from bqfl.launcher.setup.members import PAY, Applicant, get_roles, make_member
 from bqfl.launcher.setup.methods import read_code
 from bqfl.launcher.setup.rehearsal import rehearse
 from bqfl.launcher.setup.settings import TaskSettings
-from bqfl.launcher.setup.start_model import read_start
+from bqfl.launcher.setup.start_model import StartModel, read_start
 from bqfl.launcher.setup.stepping import make_aggregation
 from bqfl.launcher.setup.task_data import deal_shards, fill_in, load_dataset
 from bqfl.launcher.setup.task_spec import make_spec
 from bqfl.ledger import genesis as rules
 from bqfl.ledger.codec import encode, pack_vector
 from bqfl.qnn.data import splits
+from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.methods.base import Strategy
 from bqfl.qnn.spec import Spec
@@ -32,7 +33,7 @@ class TaskSetup:
     def __init__(self, task: TaskSettings, shared: Dataset | None = None) -> None:
         """`shared` holds a reference set to keep, in place of the task's data."""
         self._start = read_start(Path(task.start_from)) if task.start_from else None
-        self.dataset = shared or load_dataset(task, self._start.read_seen() if self._start else ())
+        self.dataset = shared or _load_dataset(task, self._start)
         reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
         self.reference = shared.train if shared else reference
         self.task = fill_in(task, self.dataset)
@@ -96,3 +97,9 @@ def _get_screening(strategy: Strategy) -> rules.Screening:
         norm_multiple_max=None,
         weight_multiple_max=3,
     )
+
+
+def _load_dataset(task: TaskSettings, start: StartModel | None) -> Dataset:
+    if start is None:
+        return load_dataset(task)
+    return load_dataset(task, start.read_seen(), Form.of(start.spec, start.sample_shape).images)

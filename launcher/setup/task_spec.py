@@ -6,6 +6,7 @@ from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import check_attacks
 from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.engine import circuits
 from bqfl.qnn.methods.base import Defence
@@ -30,7 +31,13 @@ def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Co
     return Spec(
         strategy.spec,
         dataset.classes,
-        Inputs(task.qubits, task.encoding, task.antialias, dataset.columns),
+        Inputs(
+            task.qubits,
+            task.encoding,
+            task.antialias,
+            dataset.columns,
+            pixel_range=dataset.pixel_range,
+        ),
         _describe_network(task, len(dataset.classes), reference, code.get("circuit")),
         task.batch_size,
         task.learning_rate,
@@ -54,7 +61,7 @@ def count_hidden_units(qubits: int, layers: int, class_count: int) -> int:
 
 def _get_tolerance(qubits: int, reference: Samples) -> float:
     """A table's gradients have few directions, so a handful of samples can reverse them."""
-    is_table = reference.inputs.ndim == 2
+    is_table = not is_image(reference.inputs.shape[1:])
     return 3 * math.sqrt(2**qubits / len(reference.labels)) if is_table else 0.0
 
 
@@ -64,7 +71,7 @@ def _describe_network(
     qubits = task.qubits
     assert qubits
     if task.network == "cnn":
-        if reference.inputs.ndim != 3 or min(reference.inputs.shape[1:]) < 4:
+        if not is_image(shape := reference.inputs.shape[1:]) or min(shape[:2]) < 4:
             raise UserError(f"the CNN takes images, unlike {task.data}; use --network small")
         return Convolutional()
     if task.network == "small":

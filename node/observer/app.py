@@ -92,7 +92,7 @@ def _add_prediction(app: FastAPI, follower: ChainFollower, metrics: Metrics) -> 
         classifier = tip.model.classifier
         with metrics.prediction_seconds.time():
             inputs = read_samples(
-                samples, tip.model.reference.inputs, classifier.spec.inputs.columns, is_drawing
+                samples, tip.model.reference.inputs, classifier.spec.inputs, is_drawing
             )
             chances = classifier.get_chances(tip.parameters, inputs)
         rankings = [

@@ -7,31 +7,28 @@ from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
 from bqfl.qnn.data.names import fold
-from bqfl.qnn.data.pixels import ImageFormat, PixelRange, fit_images, fold_rows
+from bqfl.qnn.data.pixels import ImageFormat, fit_images, fold_rows
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import frame_drawing, match_background
+from bqfl.qnn.spec import Inputs
 
 _NOT_FINITE = "give a list of finite numbers"
 
 
 def read_samples(
-    samples: list[Sample],
-    reference: Array,
-    columns: tuple[str, ...],
-    is_drawing: bool,
-    pixel_range: PixelRange | None = None,
+    samples: list[Sample], reference: Array, inputs: Inputs, is_drawing: bool
 ) -> Array:
     shape, read = reference.shape[1:], []
-    form = ImageFormat(shape, pixel_range)
+    form = ImageFormat(shape, inputs.pixel_range)
     for index, sample in enumerate(samples):
         try:
-            values = _to_array(sample, columns)
+            values = _to_array(sample, inputs.columns)
             read.append(
                 _to_image(values, form, is_drawing) if is_image(shape) else _to_row(values, shape)
             )
         except LearningError as error:
             raise LearningError(f"sample {index}: {error}") from error
-    return match_background(np.array(read), reference, pixel_range)
+    return match_background(np.array(read), reference, inputs.pixel_range)
 
 
 def _to_array(sample: Sample, columns: tuple[str, ...]) -> Array:

@@ -55,6 +55,7 @@ def describe_current_task(tip: Tip) -> dict[str, Any]:
         "began_at": chain.state.task_began_at,
         "lacks": tip.lacks,
         "input_shape": model and model.reference.inputs.shape[1:],
+        "pixel_range": spec.inputs.pixel_range,
         "columns": spec.inputs.columns,
         "example": model and model.reference.inputs[0].tolist(),
         "tested_on": model and model.test_name,

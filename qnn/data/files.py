@@ -13,9 +13,10 @@ from bqfl.qnn.data.classes import CLASS_SAMPLES_MIN, find_classes, warn_of_rare
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.limits import check_file_size, show_shape
 from bqfl.qnn.data.overlap import Rows, find_copies
+from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.raw import Raw, conform, get_labels, to_samples
 from bqfl.qnn.data.samples import Dataset
-from bqfl.qnn.data.sources import holds_arrays, read_arrays, read_test_part
+from bqfl.qnn.data.sources import fit_arrays, holds_arrays, read_arrays, read_test_part
 from bqfl.qnn.data.splits import hold_out
 from bqfl.qnn.errors import LearningError
 
@@ -29,9 +30,16 @@ def load_own(
     seed: int,
     seen: Iterable[Rows] = (),
     ignore: Sequence[str] = (),
+    like: ImageFormat | None = None,
 ) -> Dataset:
-    """A new task's data, from a path."""
-    return make_dataset(read_file(path, label, ignore=ignore), seed, seen)
+    """A new task's data, from a path. Images take the channels and any range of the model that
+    the task starts from, whose own they are to be `like`."""
+    raw = read_file(path, label, ignore=ignore)
+    if like and is_image(shape := raw.inputs.shape[1:]):
+        form = ImageFormat(shape[:2] + like.shape[2:], like.pixel_range or raw.pixel_range)
+        if form != ImageFormat(shape, raw.pixel_range):
+            raw = read_arrays(path, form, is_labelled=True)
+    return make_dataset(raw, seed, seen)
 
 
 def make_dataset(raw: Raw, seed: int, seen: Iterable[Rows] = ()) -> Dataset:
@@ -67,6 +75,7 @@ def make_dataset(raw: Raw, seed: int, seen: Iterable[Rows] = ()) -> Dataset:
         layout=form.layout,
         left_out=raw.left_out,
         warnings=warnings,
+        pixel_range=form.pixel_range,
     )
 
 
@@ -129,7 +138,7 @@ def read_array(
             f"the samples are not an array ({error!s:.100}); give numbers, in rows of one length"
         ) from error
     raw = check_arrays("the array", inputs, names)
-    return conform(raw, form) if form else raw
+    return conform(raw, form) if form else fit_arrays(raw, None)
 
 
 def is_frame(data: object) -> bool:

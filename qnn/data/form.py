@@ -22,7 +22,7 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, spec: Spec, shape: tuple[int, ...]) -> Self:
         inputs = spec.inputs
-        return cls(shape, spec.classes, inputs.columns)
+        return cls(shape, spec.classes, inputs.columns, pixel_range=inputs.pixel_range)
 
     @property
     def images(self) -> ImageFormat | None:

@@ -57,3 +57,4 @@ class Dataset(NamedTuple):
     layout: Layout | None = None
     left_out: tuple[str, ...] = ()  # parts of the data that were not read, in words
     warnings: tuple[str, ...] = ()
+    pixel_range: tuple[float, float] | None = None

@@ -19,23 +19,25 @@ def holds_arrays(path: Path) -> bool:
 
 
 def read_arrays(path: Path, form: ImageFormat | None, is_labelled: bool) -> Raw:
-    """Images come in the task's format, or with none in the one that suits them."""
+    """`form` is the task's, if it exists already and takes images."""
     if path.is_dir():
         idx = find_idx(path, "train")
-        return _fit(read_idx_pair(idx), form) if idx else _read_folder(path, form, is_labelled)
+        return (
+            fit_arrays(read_idx_pair(idx), form) if idx else _read_folder(path, form, is_labelled)
+        )
     if path.suffix.lower() in SUFFIXES:
         return _read_files(path.parent, [Path(path.name)], None, form)._replace(path=path)
     is_numpy = path.suffix.lower() in (".npy", ".npz")
-    return _fit(read_numpy(path) if is_numpy else read_idx_pair(path), form)
+    return fit_arrays(read_numpy(path) if is_numpy else read_idx_pair(path), form)
 
 
 def read_test_part(path: Path, form: ImageFormat | None) -> Raw | None:
     """The labelled samples that the data sets aside for testing, if it does."""
     if not path.is_dir():
         raw = read_npz_test(path) if path.suffix.lower() == ".npz" else None
-        return raw and _fit(raw, form)
+        return raw and fit_arrays(raw, form)
     if idx := find_idx(path, "t10k", "test"):
-        return _fit(read_idx_pair(idx), form)
+        return fit_arrays(read_idx_pair(idx), form)
     test = {} if find_idx(path, "train") else survey(path, form.classes if form else ()).test
     return _read_files(path, list(test), list(test.values()), form) if test else None
 
@@ -61,7 +63,8 @@ def _read_files(
     return Raw(folder, images, labels, locate=lambda i: str(files[i]), pixel_range=form.pixel_range)
 
 
-def _fit(raw: Raw, form: ImageFormat | None) -> Raw:
+def fit_arrays(raw: Raw, form: ImageFormat | None) -> Raw:
+    """Gives images the task's format, or with none the one that suits them."""
     if not is_image(raw.inputs.shape[1:]):
         return raw
     form = form or choose_format(raw.inputs)

@@ -4,7 +4,7 @@ its parameters, so a task that starts from another's model keeps them."""
 import numpy as np
 from msgspec.structs import replace
 
-from bqfl.qnn.arrays import Array
+from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.spec import Inputs, Scaling, Spec
 
 
@@ -14,7 +14,7 @@ def get_scaling(inputs: Inputs, reference: Array) -> tuple[Array, Array]:
     if given := inputs.scaling:
         centre, spread = (np.frombuffer(part, "<f8") for part in (given.centre, given.spread))
         return centre.reshape(shape), spread.reshape(shape)
-    if reference.ndim == 3:
+    if is_image(reference.shape[1:]):
         return reference.mean(axis=0), np.ones(shape)
     centre, spread = reference.mean(axis=0, dtype=float), reference.std(axis=0, dtype=float)
     spread[spread == 0] = np.maximum(np.abs(centre[spread == 0]), 1)
@@ -23,7 +23,7 @@ def get_scaling(inputs: Inputs, reference: Array) -> tuple[Array, Array]:
 
 def with_own_scaling(spec: Spec, reference: Array) -> Spec:
     """The same model, which then encodes alike whatever reference set it is given."""
-    if reference.ndim == 3 and spec.inputs.encoding != "mean":
+    if is_image(reference.shape[1:]) and spec.inputs.encoding != "mean":
         return spec
     parts = (part.astype("<f8").tobytes() for part in get_scaling(spec.inputs, reference))
     return replace(spec, inputs=replace(spec.inputs, scaling=Scaling(*parts)))

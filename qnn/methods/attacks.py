@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bqfl.qnn.arrays import Array, dot, norm
+from bqfl.qnn.arrays import Array, dot, is_image, norm
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.base import Attack, Shared, Update
 from bqfl.qnn.methods.defences import ScoreAndClip
@@ -104,7 +104,7 @@ class VoteFlip(Attack, frozen=True):
 def add_trigger(inputs: Array) -> Array:
     """A bright square in an image's corner, or an extreme first feature in a table."""
     marked = inputs.copy()
-    if inputs.ndim == 3:
+    if is_image(inputs.shape[1:]):
         marked[:, 1:6, 1:6] = 255
     else:
         marked[:, 0] = inputs[:, 0].mean() + 5 * inputs[:, 0].std()

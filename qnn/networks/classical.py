@@ -56,7 +56,8 @@ class ConvolutionalNetwork(_Layers):
 
     chunk_size = 64
 
-    def __init__(self, height: int, width: int, class_count: int, channels: int = 1) -> None:
+    def __init__(self, image_shape: Shape, class_count: int) -> None:
+        (height, width), channels = image_shape[:2], math.prod(image_shape[2:])
         flat = (height // 4) * (width // 4) * 64
         super().__init__(
             class_count,
