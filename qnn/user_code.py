@@ -16,6 +16,17 @@ from bqfl.qnn.errors import LearningError
 _USER_MODULE = "bqfl_user_"  # begins the `__name__` under which a user's file runs
 
 
+class CodeError(LearningError):
+    """A fault in a user's code. Its cause may quote their data, and its place does not."""
+
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__(place, cause)
+        self.place, self.cause = place, cause
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
 class File(NamedTuple):
     """A user's code, and the path that errors give for it."""
 
@@ -71,10 +82,10 @@ def blaming(
         yield
     except SyntaxError as error:
         place = f"{whole}, line {error.lineno}" if error.filename == whole else whole
-        raise LearningError(f"{place}: {problem} ({error.msg}); {cure}") from error
+        raise CodeError(place, f"{problem} ({error.msg}); {cure}") from error
     except (Exception, SystemExit) as error:
         place = find_place(reversed(list(walk_tb(error.__traceback__)))) or whole
         if isinstance(error, worded):
-            raise LearningError(f"{place}: {error}") from error
+            raise CodeError(place, str(error)) from error
         cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
-        raise LearningError(f"{place}: {problem} ({cause}); {cure}") from error
+        raise CodeError(place, f"{problem} ({cause}); {cure}") from error

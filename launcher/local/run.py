@@ -185,10 +185,17 @@ def _follow(cluster: Cluster, follower: RunFollower, chaos: Chaos, view: View) -
                 return snapshot
         elif not chaos.will_undo and all(report.role == "observer" for report in alive):
             raise RunFailed("every node is down")
+        elif failed := next((report for report in alive if report.failure), None):
+            raise RunFailed(failed.failure)
         elif (snapshot.chain.state.task_number, BUDGETS_SPENT) in waits:
             raise RunFailed(f"the privacy budgets ran out at round {snapshot.chain.state.round}")
         elif snapshot.chain.state.attempt - attempts_at_start >= _ATTEMPTS_MAX:
-            raise RunFailed("validators keep refusing the updates; `bqfl chain` shows why")
+            raise RunFailed(
+                f"in round {snapshot.chain.state.round + 1}, the task's step keeps giving values "
+                "that are not finite; look for 0 / 0 or overflow in `step` and `combine`"
+                if snapshot.chain.state.has_step_failed
+                else "validators keep refusing the updates; `bqfl chain` shows why"
+            )
         time.sleep(_LOOK_EVERY_S)
 
 

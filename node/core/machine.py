@@ -135,6 +135,7 @@ class Core:
                 self.worker.releases_max = event.releases_max
                 self.gate.on_learner()
             case LearnerLacks() if event.task == task:
+                self.worker.on_learner_lost()
                 self.gate.on_learner(event.what)
             case OperatorRequests():
                 self._status.requests, self.gate.wait_for_all = event, event.wait_for_all

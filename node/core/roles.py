@@ -56,6 +56,10 @@ class Worker:
         if trained.attempt != self._attempt:
             self._report_late(trained.attempt.round + 1)
 
+    def on_learner_lost(self) -> None:
+        """Its job will give no result, so the next learner must start another."""
+        self._running = None
+
     def on_commit(self, header: Header, own_update: Hash) -> None:
         """Call for a block that trained, if we had sent an update for it."""
         if not any(o.update == own_update and o.standing != "late" for o in header.outcomes):

@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 from bqfl.ledger.state import Chain
 from bqfl.node.core.events import Event, LearnerLacks, LearnerReady
@@ -13,6 +14,7 @@ from bqfl.node.errors import MissingInput, NodeError
 from bqfl.node.process.threads import JobThreads
 from bqfl.node.storage.home import Home
 from bqfl.qnn.errors import LearningError
+from bqfl.qnn.user_code import CodeError
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,25 @@ class LearnerLoader:
         self._loaded: tuple[int, LoadedLearner] | None = None  # with the number of its task
         self._wanted: tuple[int, tuple[int, ...]] = 0, ()  # a task, and the version of its files
         self._due = -math.inf
+        self._failure = 0, ""  # with the number of its task
 
     def get_learner(self, chain: Chain) -> LoadedLearner | None:
         loaded = self._loaded
         return loaded[1] if loaded and loaded[0] == chain.state.task_number else None
+
+    def get_failure(self, chain: Chain) -> str:
+        task, failure = self._failure
+        return failure if task == chain.state.task_number and not self.get_learner(chain) else ""
+
+    def give_up(self, task: int, error: LearningError) -> Event:
+        """For a method that fails. The node goes on voting, so that a quorum is left to replace the
+        task. It works again after a restart, or once the task's files change."""
+        if self._loaded and self._loaded[0] == task:
+            self._loaded = None
+        self._failure = task, str(error)
+        log.warning("voting on task %d, but not working on it: %s", task, error)
+        place = f" ({Path(error.place).name} fails)" if isinstance(error, CodeError) else ""
+        return LearnerLacks(task, f"a method that works{place}; its log says more")
 
     def poll(self, now: float, chain: Chain) -> None:
         task = chain.state.task_number
@@ -59,6 +76,8 @@ class LearnerLoader:
             if is_reload:
                 log.warning("going on with the files as they were: %s", error)
                 return None
+            if isinstance(error, CodeError):
+                return self.give_up(task, error)
             log.warning("voting on task %d, but not working on it: %s", task, error)
             return LearnerLacks(task, error.what if isinstance(error, MissingInput) else str(error))
         if is_reload:

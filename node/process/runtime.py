@@ -29,6 +29,7 @@ from bqfl.node.status.report import count_lost_blocks, describe_loss, read_last_
 from bqfl.node.status.reporter import Reporter
 from bqfl.node.storage.home import Home
 from bqfl.node.storage.store import Store
+from bqfl.qnn.errors import LearningError
 
 log = logging.getLogger(__name__)
 
@@ -141,15 +142,13 @@ class Runtime:
         for peer, after in effects.block_requests:
             if commits := self._store.get_batch(after):
                 self._transport.send([peer], Blocks(commits))
-        learner = self._get_learner()
+        learner, task = self._get_learner(), self.chain.state.task_number
         if learner is None:  # any jobs are of a task that has just ended
             return
         for job in effects.jobs:
             # Scoring has its own thread, so a worker that trains slowly can still validate.
             thread = "train" if isinstance(job, TrainJob) else "score"
-            self._threads.submit(
-                thread, functools.partial(self._run_unless_stale, thread, learner, job)
-            )
+            self._threads.submit(thread, functools.partial(self._run, thread, task, learner, job))
 
     def _checkpoint_if_idle(self, now: float, has_written: bool) -> None:
         """So that on a slow or stalled chain, the store's main file has our votes as well."""
@@ -159,11 +158,15 @@ class Runtime:
             self._checkpoint_at = math.inf
             self._store.checkpoint()
 
-    def _run_unless_stale(self, thread: str, learner: LoadedLearner, job: Job) -> Event | None:
+    def _run(self, thread: str, task: int, learner: LoadedLearner, job: Job) -> Event | None:
+        assert self._loader
         if not isinstance(job, TrainJob) and job.update.height < self._core.chain.next_height:
             return None
-        with self._stopwatch.measure(thread):
-            return run_job(learner, job)
+        try:
+            with self._stopwatch.measure(thread):
+                return run_job(learner, job)
+        except LearningError as error:
+            return self._loader.give_up(task, error)
 
     def _tell_people(self, before: Chain, commits: list[Commit], warnings: list[str]) -> None:
         now, chain = time.monotonic(), self._core.chain
@@ -174,7 +177,7 @@ class Runtime:
         if before.state.epoch != chain.state.epoch:
             self._reporter.on_change(before)
         learner, end = self._get_learner(), (chain.state.task_number, chain.state.round)
-        self._reporter.update(now, learner)
+        self._reporter.update(now, learner, self._loader.get_failure(chain) if self._loader else "")
         if chain.is_finished and self._loader and self._logged_end != end:
             self._logged_end = end
             self._threads.submit("train", functools.partial(self._log_the_end, chain))

@@ -39,6 +39,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     muted: bool = False  # it has forgotten what it signed, and may not sign yet
     lacks: str = ""  # what it would need to work on the task
     peers_lack: dict[Name, str] = {}  # the same, as each peer says of itself
+    failure: str = ""  # of the task's method, in full, which peers are not told
     lost_blocks: int = 0  # that it had when it last ran, and that its store now lacks
     forks: dict[Name, int] = {}  # the first height at which each of these holds another block
     waiting_for: tuple[Name, ...] = ()

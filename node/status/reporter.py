@@ -94,7 +94,7 @@ class Reporter:
         if before.state.task_number != chain.state.task_number or before.task != chain.task:
             log.info("task %d has %d rounds", chain.state.task_number, chain.task.rounds)
 
-    def update(self, now: float, learner: LoadedLearner | None) -> None:
+    def update(self, now: float, learner: LoadedLearner | None, failure: str) -> None:
         if now < self._write_at:
             return
         self._write_at = now + _WRITE_EVERY_S
@@ -112,6 +112,7 @@ class Reporter:
             first_height=core.context.archive.first_height,
             keep_blocks=self._keep_blocks,
             lacks=core.gate.lacks,
+            failure=failure,
             peers_lack=self._get_lacks(),
             forks=core.peers.forks,
             waiting_for=waiting.names,
