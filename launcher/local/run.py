@@ -186,7 +186,7 @@ def _follow(cluster: Cluster, follower: RunFollower, chaos: Chaos, view: View) -
         elif not chaos.will_undo and all(report.role == "observer" for report in alive):
             raise RunFailed("every node is down")
         elif failed := next((report for report in alive if report.failure), None):
-            raise RunFailed(failed.failure)
+            raise UserError(failed.failure)
         elif (snapshot.chain.state.task_number, BUDGETS_SPENT) in waits:
             raise RunFailed(f"the privacy budgets ran out at round {snapshot.chain.state.round}")
         elif snapshot.chain.state.attempt - attempts_at_start >= _ATTEMPTS_MAX:
