@@ -161,8 +161,7 @@ class Report:
         yield self._draw_curves("Balanced accuracy", note, balanced, guessing.balanced_accuracy)
 
     def _draw_curves(self, name: str, note: str, curves: dict[str, Curve], guessed: float) -> Chart:
-        rounds = sorted({round for curve in curves.values() for round in curve})
-        curves = {"guessing": dict.fromkeys(rounds, guessed)} | curves
+        note = f"{note} Guessing gets {guessed:.2%}."
         series = {key: figures.pool([curve], 100) for key, curve in curves.items() if curve}
         panels = {self._system: series} if series else {}
         return Chart(f"{name} by round", note, "round", "accuracy (%)", panels)
