@@ -18,7 +18,8 @@ from bqfl.launcher.models import find_contributors, open_task, read_model
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide
 from bqfl.launcher.setup.folder import RunFolder
-from bqfl.launcher.setup.settings import check_settings
+from bqfl.launcher.setup.in_memory import InMemory
+from bqfl.launcher.setup.settings import check_settings, to_plain
 from bqfl.ledger.codec import sha256, unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.explorer import describe_block, describe_genesis
@@ -51,13 +52,21 @@ def run(
 ) -> Summary:
     """Trains to the end on local processes, like `bqfl run`. Settings are its options' names.
 
+    `data` may also be a DataFrame, with `label`, or samples and their labels as `(X, y)`.
     `progress` is shown on standard error, or in a notebook's cell. Ctrl-C, or setting `stop`, ends
     every node and raises `KeyboardInterrupt`. The same `out` then resumes.
     """
+    data = None
+    if not isinstance(settings.get("data", ""), str | Path):
+        data = InMemory(settings["data"])
+        settings["data"] = data.name
+    if isinstance(to_plain(settings.get("label")), int):  # as a DataFrame's columns may be called
+        settings["label"] = str(settings["label"])
     given = check_settings(settings)
     with watch_interrupts(stop), claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
         request = decide(folder, given, next_task, give_up_privacy, sums_up=True)
+        request = request._replace(data=data)
         try:
             with (
                 launch(folder, request) as launched,
@@ -80,6 +89,7 @@ def open_chain(path: str | Path, task: int | None = None, height: int | None = N
 
     The model is the latest, or the last of a `task`, or the one after the block at `height`.
     """
+    task, height = to_plain(task), to_plain(height)
     with ExitStack() as stack:
         stored = stack.enter_context(open_task(Path(path), task, height))
         chain = OpenChain(stored, height)
@@ -135,6 +145,7 @@ class OpenChain:
 
     def block(self, height: int) -> dict[str, Any]:
         """As `bqfl chain PATH HEIGHT --json` prints it."""
+        height = to_plain(height)
         if not 0 <= height <= (head := self.stored.store.height):
             raise UserError(f"there is no block {height} yet; give a height from 0 to {head}")
         return describe_block(self.stored, height) if height else describe_genesis(self.stored)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.in_memory import check_pairing
 from bqfl.launcher.setup.record import read_record
 from bqfl.ledger.codec import decode
 from bqfl.ledger.genesis import Plan
@@ -36,6 +37,7 @@ def read_held_out(data: Labelled, label: str | None, stored: StoredChain) -> Sam
     elif is_frame(data):
         raw = read_frame(data, label, form)
     elif isinstance(data, tuple) and len(data) == 2 and label is None:
+        check_pairing(*data)
         raw = read_array(data[0], data[1], form)
     else:
         raise UserError("evaluate takes a path or a DataFrame and its label, or (samples, labels)")

@@ -33,7 +33,6 @@ from bqfl.node.storage.home import find_homes
 from bqfl.qnn.data.limits import show_shape
 from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.published import NAMES
-from bqfl.qnn.data.samples import Dataset
 
 
 @click.group()
@@ -63,14 +62,7 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
         if "classes" in given:
             raise UserError("--classes goes with a named data set; give --data too, or drop it")
         current = party.read_task(party.task_number)
-        spec, reference = current.spec, current.reference
-        kept = Dataset(
-            spec.classes,
-            reference,
-            reference,
-            spec.inputs.columns,
-            pixel_range=spec.inputs.pixel_range,
-        )
+        kept = current.form.make_dataset(current.reference, current.reference)
     members = {
         "workers": len(chain.workers),
         "miners": len(chain.members) - len(chain.workers),

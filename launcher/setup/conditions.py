@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from bqfl.launcher.setup.in_memory import is_table_in_memory
 from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.ledger.members import get_faulty_max
@@ -73,4 +74,5 @@ def get_further_conditions(task: TaskSettings, asked: Collection[str]) -> Iterat
 
         path = Path(task.data)
         is_table = path.exists() and not is_image(read_file(path, task.label).inputs.shape[1:])
+        is_table |= is_table_in_memory(task.data)
         yield Condition(not is_table, "images as --data", _OF_IMAGES)

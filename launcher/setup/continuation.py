@@ -22,6 +22,7 @@ from bqfl.launcher.setup.budgets import (
 from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.defaults import get_choices, is_spelled_out, resolve
 from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.in_memory import InMemory, is_in_memory
 from bqfl.launcher.setup.methods import find_code
 from bqfl.launcher.setup.record import Setup
 from bqfl.launcher.setup.settings import TaskSettings, get_flag, to_settings, to_task
@@ -33,11 +34,14 @@ from bqfl.ledger.transactions.changes import apply_change
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import Home, find_homes
 from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.data.form import Form
+from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.spec import Spec
 from bqfl.qnn.user_code import File
 
 _FOR_ONE_TASK = ("attack", "start_from")  # never kept for the next
 _FOR_ONE_KIND_OF_DATA = ("label", "qubits", "classes", "split")  # their defaults follow the data
+_FOR_DEALING = ("data", "label", "split", "classes_per_worker", "alpha")
 
 
 class Request(NamedTuple):
@@ -47,6 +51,7 @@ class Request(NamedTuple):
     is_next: bool = False  # if not, it is the folder's first or latest task, perhaps longer
     kept: Mapping[str, Any] = {}  # the settings that it takes from the last task
     gives_up_privacy: bool = False
+    data: InMemory | None = None  # if `task.data` names no file or data set
 
 
 def decide(
@@ -226,8 +231,12 @@ def _add_next_task(
             f"{folder.path} lacks the home of {absent[0]}, so it cannot be dealt its samples; "
             "bring it back, or remove the member with `bqfl member remove`"
         )
-    task_setup = TaskSetup(request.task)
-    shards = task_setup.deal_shards([name for name in voters if name in chain.workers])
+    workers = {name: home for name, home in voters.items() if name in chain.workers}
+    if is_in_memory(request.task.data) and not request.data:
+        task_setup, shards = _keep_samples(folder, chain, request.task, workers)
+    else:
+        task_setup = TaskSetup(request.task, data=request.data)
+        shards = task_setup.deal_shards(list(workers))
     homes, is_waived = find_homes(folder.path), request.gives_up_privacy
     plan = carry_start_budgets(task_setup, shards, chain.genesis)
     plan = carry_budgets(homes, chain, plan, task_setup.reference, shards, is_waived)
@@ -242,6 +251,25 @@ def _add_next_task(
     folder.change(
         Setup(settings, [], get_choices(request.task), number, coming.state.plan_id), test
     )
+
+
+def _keep_samples(
+    folder: RunFolder, chain: Chain, task: TaskSettings, workers: Mapping[str, Home]
+) -> tuple[TaskSetup, dict[str, Samples]]:
+    """Data from memory cannot be read again, so the next task finds each sample where it lies."""
+    last, current = folder.read_setup(), (chain.state.task_number, chain.state.plan_id)
+    files = {name: home.get_task_files(*current) for name, home in workers.items()}
+    if _is_foreign(last, chain) or not all(each.shard_path.exists() for each in files.values()):
+        raise UserError(f"the homes lack some of {task.data}; give that data again, or other data")
+    with StoredChain.longest(folder.path) as stored:
+        form, reference = Form.of(stored.spec, stored.reference.inputs.shape[1:]), stored.reference
+    task_setup = TaskSetup(task, form.make_dataset(reference, Samples.load(folder.test_path)))
+    if changed := [k for k in _FOR_DEALING if getattr(task_setup.task, k) != getattr(last.task, k)]:
+        raise UserError(
+            f"the last task's data came from memory, and another {get_flag(changed[0])} needs it "
+            "whole; give the data again, or leave that setting out"
+        )
+    return task_setup, {name: each.read_shard() for name, each in files.items()}
 
 
 def _approve(folder: RunFolder, chain: Chain, setup: Setup) -> Chain:

@@ -15,6 +15,7 @@ from bqfl.launcher.setup.attacks import get_attacks, set_attack
 from bqfl.launcher.setup.budgets import carry_start_budgets
 from bqfl.launcher.setup.defaults import get_choices, resolve
 from bqfl.launcher.setup.hosts import HTTP, get_bind
+from bqfl.launcher.setup.in_memory import InMemory
 from bqfl.launcher.setup.members import Applicant, get_roles
 from bqfl.launcher.setup.record import Setup, read_copy, read_record, read_setup, write_record
 from bqfl.launcher.setup.settings import TaskSettings, read_config, to_settings
@@ -123,6 +124,7 @@ class RunFolder:
         addresses: Mapping[str, Address],
         http: Address = HTTP,
         extras: Mapping[str, str] | None = None,
+        data: InMemory | None = None,
     ) -> Genesis:
         """Checks everything before it writes anything. `extras` are more files, by name.
 
@@ -130,7 +132,7 @@ class RunFolder:
         short, the folder is either complete or known to hold nothing of value.
         """
         leftovers = self._get_leftovers()
-        task_setup = TaskSetup(task)
+        task_setup = TaskSetup(task, data=data)
         shards, roles, attacks = task_setup.deal_shards(), get_roles(task), get_attacks(task)
         task_setup.plan = carry_start_budgets(task_setup, shards)
         identities = {name: Identity.generate() for name in roles}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from bqfl.launcher.errors import UserError
@@ -104,12 +105,22 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
             close = difflib.get_close_matches(key, TaskSettings.__struct_fields__, n=1)
             cure = f"did you mean {close[0]}?" if close else "see `bqfl run --help`"
             raise UserError(f"there is no setting {key}; {cure}")
+        given[key] = value = to_plain(value)
         if isinstance(value, str | Path):
             text = str(value).lower() if key in _WORDS else str(value)
             text = str(MethodName.parse(text)) if key in _METHODS else text
             given[key] = (text,) if key == "attack" else text
     task = to_task(given)
     return {key: getattr(task, key) for key in given}
+
+
+def to_plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, and pandas' sequences, as Python's own."""
+    if isinstance(value, np.floating):  # a row of a DataFrame holds whole numbers as floats too
+        return int(value) if float(value).is_integer() else float(str(value))
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def split_attack(text: str) -> tuple[str, str]:

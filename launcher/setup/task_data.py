@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.in_memory import InMemory, is_in_memory
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data import splits
@@ -21,8 +22,15 @@ _TABLE_QUBITS = range(4, 11)
 
 
 def load_dataset(
-    task: TaskSettings, seen: Iterable[Rows] = (), like: ImageFormat | None = None
+    task: TaskSettings,
+    seen: Iterable[Rows] = (),
+    like: ImageFormat | None = None,
+    data: InMemory | None = None,
 ) -> Dataset:
+    if data:
+        return data.load(task, seen, like)
+    if is_in_memory(task.data):
+        raise UserError(f"{task.data} came from a program; give it to `bqfl.run` again, as data=")
     if task.data.lower() in NAMES:
         return load_published(task.data.lower(), task.classes or _PAPER_CLASS_COUNT)
     if not Path(task.data).exists():

@@ -35,11 +35,17 @@ def load_own(
     """A new task's data, from a path. Images take the channels and any range of the model that
     the task starts from, whose own they are to be `like`."""
     raw = read_file(path, label, ignore=ignore)
-    if like and is_image(shape := raw.inputs.shape[1:]):
-        form = ImageFormat(shape[:2] + like.shape[2:], like.pixel_range or raw.pixel_range)
-        if form != ImageFormat(shape, raw.pixel_range):
-            raw = read_arrays(path, form, is_labelled=True)
+    if form := find_likeness(raw, like):
+        raw = read_arrays(path, form, is_labelled=True)
     return make_dataset(raw, seed, seen)
+
+
+def find_likeness(raw: Raw, like: ImageFormat | None) -> ImageFormat | None:
+    """The format in which to read images again, if they are not `like` a model's already."""
+    if not (like and is_image(shape := raw.inputs.shape[1:])):
+        return None
+    form = ImageFormat(shape[:2] + like.shape[2:], like.pixel_range or raw.pixel_range)
+    return None if form == ImageFormat(shape, raw.pixel_range) else form
 
 
 def make_dataset(raw: Raw, seed: int, seen: Iterable[Rows] = ()) -> Dataset:
@@ -66,17 +72,7 @@ def make_dataset(raw: Raw, seed: int, seen: Iterable[Rows] = ()) -> Dataset:
             is_seen |= find_copies(Rows(train.inputs, form.columns, form.schema), rows)
         test, train = hold_out(train, _TEST_SHARE, np.inf, seed, is_seen, CLASS_SAMPLES_MIN)
         warnings += warn_of_rare(counts)
-    return Dataset(
-        form.classes,
-        train,
-        test,
-        form.columns,
-        form.schema,
-        layout=form.layout,
-        left_out=raw.left_out,
-        warnings=warnings,
-        pixel_range=form.pixel_range,
-    )
+    return form.make_dataset(train, test)._replace(left_out=raw.left_out, warnings=warnings)
 
 
 def read_file(

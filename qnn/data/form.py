@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.pixels import ImageFormat, PixelRange
+from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.data.schema import Column, Layout
 from bqfl.qnn.spec import Spec
 
@@ -29,6 +30,18 @@ class Form(NamedTuple):
         """None for a table's task."""
         shape = self.shape
         return ImageFormat(shape, self.pixel_range, self.classes) if is_image(shape) else None
+
+    def make_dataset(self, train: Samples, test: Samples) -> Dataset:
+        """Of samples that have this form."""
+        return Dataset(
+            self.classes,
+            train,
+            test,
+            self.columns,
+            self.schema,
+            self.layout,
+            pixel_range=self.pixel_range,
+        )
 
     def get_schema(self) -> tuple[Column, ...]:
         """With none stated, each value of a sample is a number."""
