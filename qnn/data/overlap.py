@@ -56,7 +56,8 @@ def _align(first: Rows, second: Rows) -> tuple[Array, Array] | None:
 
 def _pair_up(first: Rows, ours: list[int], second: Rows, theirs: list[int]) -> tuple[Array, Array]:
     """Those columns of each. Two tasks may number a category's levels differently."""
-    left, right = first.inputs[:, ours], second.inputs[:, theirs]
+    left = first.inputs[:, ours].astype(np.float32, copy=False)
+    right = second.inputs[:, theirs].astype(np.float32, copy=False)
     if first.schema and second.schema:
         for place, (one, other) in enumerate(zip(ours, theirs, strict=True)):
             own, their = first.schema[one].levels, second.schema[other].levels

@@ -115,6 +115,6 @@ def _recode_all(raw: Raw, schema: Sequence[Column]) -> Array:
                 f"{new.kind}; give the table itself"
             )
         if old.levels != new.levels:
-            inputs = inputs.copy() if inputs is raw.inputs else inputs
+            inputs = inputs.astype(float, copy=inputs is raw.inputs)
             inputs[:, index] = recode(inputs[:, index], old.levels, new.levels)
     return inputs

@@ -1,9 +1,11 @@
 """Reads a table's samples: for a new task, which decides the schema, or against a task's own."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.form import Form
@@ -21,7 +23,8 @@ from bqfl.qnn.data.tables.values import Words, read_dates, read_numbers, read_wo
 from bqfl.qnn.errors import LearningError
 
 _TRUTHS = {word: truth for pair in (*BOOLEANS, "01") for truth, word in enumerate(pair)}
-_DOUBLES_MAX = 1 << 24  # a table with more values is held as float32, as its states will be
+# A table with more values is held as float32, like its states, or as int16 if that loses nothing.
+_DOUBLES_MAX = 1 << 22
 
 
 def read_new_table(
@@ -93,11 +96,24 @@ def _take_labels(grid: Grid, index: int, classes: Sequence[str]) -> Words:
 def _read_features(grid: Grid, features: dict[int, Column], cure: str) -> Array:
     """Uses up the grid's cells, a column at a time, so that the two are never both held whole."""
     shape = len(grid.places), len(features)
-    inputs = np.empty(shape, float if np.prod(shape) <= _DOUBLES_MAX else np.float32, order="F")
+    is_large = math.prod(shape) > _DOUBLES_MAX
+    inputs = np.empty(shape, np.int16 if is_large else float, order="F")
     for place, (index, column) in enumerate(features.items()):
-        inputs[:, place] = _read_feature(grid, index, column, cure)
+        values = _read_feature(grid, index, column, cure)
         grid.columns[index] = None
+        if is_large:
+            pa.default_memory_pool().release_unused()
+        if inputs.dtype == np.int16 and not _is_small_and_whole(values):
+            done, inputs = inputs[:, :place], np.empty(shape, np.float32, order="F")
+            inputs[:, :place] = done
+            del done
+        inputs[:, place] = values
     return inputs
+
+
+def _is_small_and_whole(values: Array) -> bool:
+    """Small enough for the difference of any two to fit in int16."""
+    return bool((np.abs(values) < 1 << 14).all() and (values == np.rint(values)).all())
 
 
 def _read_feature(grid: Grid, index: int, column: Column, cure: str) -> Array:
