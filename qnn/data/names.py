@@ -28,4 +28,6 @@ def fold_value(name: str) -> str:
     text = fold(name)
     if len(text) > 2 and text[0] == text[-1] == "'":
         text = fold(text[1:-1])
+    if re.fullmatch(r"\+\d+", text):
+        return text[1:]
     return text.removesuffix(".") or text

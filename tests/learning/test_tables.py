@@ -15,6 +15,7 @@ from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.overlap import Rows, find_copies
 from bqfl.qnn.data.raw import conform, name_labels, to_samples
 from bqfl.qnn.data.schema import Column
+from bqfl.qnn.data.tables import reading
 from bqfl.qnn.data.tables import text as text_reader
 from bqfl.qnn.errors import LearningError
 
@@ -82,6 +83,10 @@ SAVED = {
     "quoted": CLEAN.replace(",ash", ', "ash"').replace(",elm", ",'elm'"),
     "title": "Trees of 2026,,\n\n" + CLEAN.replace("\n5.5", "\n,,\n\n5.5") + "\n\n",
     "notes": "# exported\n" + CLEAN + "Source: a survey\n",
+    "details": "Exported,2024-01-01,\nRows,20,\n" + CLEAN,
+    "markdown": "".join(f"| {line} |\n" for line in CLEAN.split())
+    .replace(",", " | ")
+    .replace("kind |", "kind |\n|---|---|---|"),
     "padded": CLEAN.replace("\n", ",,\n"),
     "bare": BARE,
     "bare and padded": BARE.replace("\n", ",\n"),
@@ -130,6 +135,35 @@ def test_a_table_as_people_save_it(write, name):
 def test_a_fault_is_named_with_its_place(write, text, complaint):
     with pytest.raises(LearningError, match=f"trees.csv.*{complaint}"):
         to_samples(read_file(write(text), None, TREES), TREES.classes)
+
+
+@pytest.mark.parametrize(
+    ("first", "is_header"),
+    [
+        ("0,1,kind", True),
+        ("2019,2020,kind", True),
+        ("0,1,ash", False),
+        ("2,3,oak", False),
+        (",,ash", False),
+    ],
+)
+def test_a_first_row_with_numbers_is_a_header_only_if_it_is_unlike_the_rest(
+    write, first, is_header
+):
+    assert len(read_file(write(f"{first}\n{BARE}"), "3").inputs) == 21 - is_header
+
+
+def test_words_among_many_numbers_make_no_category(read_column):
+    with pytest.raises(LearningError, match=r"line 2, column 'x': '<0.5' .* give --ignore"):
+        read_column(["<0.5"] * 90 + [*np.arange(60) + 0.5] * 3)
+
+
+def test_a_large_table_is_held_in_less_room(read_column, monkeypatch):
+    monkeypatch.setattr(reading, "_DOUBLES_MAX", 1)
+    for last, size in ((3, 2), (0.5, 4), (70_000, 4)):
+        inputs = read_column([5, 5], beside=last).inputs
+        np.testing.assert_array_equal(inputs, [[5, last]] * 2)
+        assert inputs.itemsize == size
 
 
 def test_another_encoding_is_named(tmp_path):

@@ -27,13 +27,14 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
+_ORDINALS = ("st", "nd", "rd", "th")
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DATE = re.compile(
-    r"(\w{1,9})[-/. ]{1,2}(\w{1,9})[-/., ]{1,2}(\d{1,4})"
-    r"(?:,? (\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?)?",
+    r"(?:(\w{1,9})[-/. ]{1,2}(\w{1,9})[-/., ]{1,2}(\d{1,4}))?"
+    r"(?:(?:^|,? )(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?)?",
     re.IGNORECASE,
 )
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
@@ -56,7 +57,7 @@ def parse_number(cell: str, mark: str = ".") -> tuple[float, str] | None:
     """
     text = unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES).strip("\0\t\n '")
     match = _NUMBERS[mark].fullmatch(text) or _NUMBERS[get_other(mark)].fullmatch(text)
-    if not match or ("(" in text) != text.endswith(")"):
+    if not match or ("(" in text) != text.endswith(")") or match["unit"] in _ORDINALS:
         return None
     unit = match["currency"] + match["unit"]
     exponent = int(match["exponent"] or 0) - 2 * (unit == "%")
@@ -71,17 +72,17 @@ def get_other(mark: str) -> str:
 
 
 def parse_date(cell: str, is_day_first: bool) -> float:
-    """Days since 1970, or NaN. A time with no zone counts as UTC."""
+    """Days since 1970, or NaN. A time with no zone is in UTC, and one with no date on day 0."""
     text = " ".join(cell.split())
     if _ISO_DATE.match(text):
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
             return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
-    if not (match := _DATE.fullmatch(text)):
+    if not (text and (match := _DATE.fullmatch(text))):
         return math.nan
     *parts, hour, minute, second, half = match.groups("0")
     hours = int(hour) if half == "0" else int(hour) % 12 + 12 * (half.lower() == "pm")
-    if (day := _parse_day(" ".join(parts), is_day_first)) is None:
+    if (day := _parse_day(" ".join(parts), is_day_first) if match[1] else _EPOCH) is None:
         return math.nan
     time = timedelta(hours=hours, minutes=int(minute), seconds=float(second))
     return (day - _EPOCH + time) / timedelta(days=1)

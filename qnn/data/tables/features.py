@@ -39,7 +39,7 @@ def decide(grid: Grid, index: int) -> Column | str:
         return "empty"
     if grid.names and not grid.names[index]:
         return "it has no name, as a row number has none"
-    if _mostly_fits(read_numbers(some, grid.marks)):
+    if _mostly_fits(tried := read_numbers(some, grid.marks)) or _is_marked_up(tried, some):
         numbers = read_numbers(cells, grid.marks)
         if not _has_levels_among(numbers, cells):
             return _find_id(numbers.floats, title) or Column(title, unit=numbers.unit)
@@ -61,6 +61,12 @@ def _mostly_fits(values: Values) -> bool:
     """The few cells that do not are then mistakes, which reading the column will name."""
     read, unread = values.read_count, len(values.unread)
     return unread < read and unread <= max(1, _TYPO_SHARE_MAX * (read + unread))
+
+
+def _is_marked_up(numbers: Values, cells: Cells) -> bool:
+    """Many different numbers beside a few words, such as <0.5, are no category."""
+    distinct = len(np.unique(numbers.floats))
+    return distinct > LEVELS_MAX and bool(pc.count_distinct(cells.take(numbers.unread)).as_py() < 5)
 
 
 def _has_levels_among(numbers: Values, cells: Cells) -> bool:
@@ -116,8 +122,10 @@ def _counts_up(numbers: Array) -> bool:
 def _never_repeats(numbers: Array) -> bool:
     """Measurements that crowd a range repeat by chance, as birthdays do. Ids are kept apart."""
     distinct, count = np.unique(numbers), len(numbers)
-    if len(distinct) < max(2, count / 2) or np.abs(distinct).max() > 2**53:
+    if len(distinct) < max(2, count / 2):
         return False
+    if np.abs(distinct).max() > 2**53:  # nothing is counted so far
+        return bool(np.abs(distinct).min() > 2**40)
     places = np.ptp(distinct) / np.gcd.reduce(np.diff(distinct).astype(np.int64)) + 1
     repeats_by_chance = count + places * math.expm1(-count / places)
     return bool(repeats_by_chance > 6 and count - len(distinct) < repeats_by_chance / 10)

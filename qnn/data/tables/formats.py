@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.names import fold, spell
+from bqfl.qnn.data.tables.cells import is_value
 from bqfl.qnn.data.tables.grid import Cells, Grid, Marks
 from bqfl.qnn.data.tables.header import Hints
 from bqfl.qnn.data.tables.limits import TableLimits
@@ -22,6 +23,9 @@ from bqfl.qnn.errors import LearningError
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _TOTAL_ROWS_MAX = 3
+_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_NOT_PLAIN = "lists, records or bytes"
+_DAY_MICROSECONDS = 86_400e6
 
 
 def read_grid(source: Any, hints: Hints) -> Grid:
@@ -95,17 +99,14 @@ def _read_parquet(path: Path) -> Grid:
         grid = _from_columns(path, table.column_names, table.columns)
     except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
         raise LearningError(f"{path} is damaged ({error!s:.200}); save it again") from error
-    grid.left_out += (f"column {n!r} (lists or records)" for n in fields.names if n not in names)
+    grid.left_out += (f"column {n!r} ({_NOT_PLAIN})" for n in fields.names if n not in names)
     return grid
 
 
 def _count_repeated_bytes(column: Cells) -> int:
-    if not pa.types.is_dictionary(column.type):
+    if getattr(column.type, "value_type", None) not in _TEXTS:
         return 0
-    lengths = (
-        pc.binary_length(chunk.dictionary.cast(pa.string())).take(chunk.indices)
-        for chunk in column.chunks
-    )
+    lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in column.chunks)
     return sum(pc.sum(each).as_py() or 0 for each in lengths)
 
 
@@ -136,9 +137,15 @@ def _from_series(series: Any) -> Cells:
         return pa.chunked_array([pa.array(map(str, series), pa.string())])
 
 
-def _from_columns(origin: Path | str, names: Iterable[object], columns: list[Cells]) -> Grid:
-    places = np.arange(1, len(columns[0]) + 1 if columns else 0)
-    return Grid(origin, list(map(spell, names)), list(map(_to_cells, columns)), places, "row")
+def _from_columns(origin: Path | str, names: Sequence[object], columns: list[Cells]) -> Grid:
+    grid = Grid(origin, [], [], np.arange(1, len(columns[0]) + 1 if columns else 0), "row")
+    for index, column in enumerate(columns):
+        try:
+            grid.columns.append(_to_cells(column))
+            grid.names += map(spell, names[index : index + 1])
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
+            grid.left_out.append(f"column {spell(names[index])!r} ({_NOT_PLAIN})")
+    return grid
 
 
 def _to_cells(column: Cells) -> Cells:
@@ -151,13 +158,16 @@ def _to_cells(column: Cells) -> Cells:
         return column
     if pa.types.is_integer(column.type):
         return column.cast(pa.float64(), safe=False)
+    if pa.types.is_duration(column.type):
+        microseconds = column.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        return pc.divide(_to_cells(microseconds), _DAY_MICROSECONDS)
     return column.cast(pa.string())
 
 
 def _drop_furniture(grid: Grid) -> Grid:
     """Blank rows, the header again where files were joined, and totals at the foot."""
     grid.drop_rows(_find_rows(grid, [""] * len(grid.columns)))
-    if grid.names:
+    if not all(map(is_value, filter(None, grid.names))):
         grid.drop_rows(_find_rows(grid, grid.names), "the header again")
     foot = range(len(grid.places))[-_TOTAL_ROWS_MAX:]
     grid.drop_rows(np.array([row for row in foot if _is_total(grid, row)], int), "totals")

@@ -12,6 +12,7 @@ from bqfl.qnn.data.tables.cells import is_value, lacks_value, parse_number
 LABEL_NAMES = ("label", "class", "target")
 
 _JUDGED_COLUMNS_MAX = 64  # from each end of a wide table
+_COMPARED_ROWS = 50
 
 
 class Row(NamedTuple):
@@ -85,52 +86,65 @@ def find_header(rows: Sequence[Row], hints: Hints) -> Header:
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     body = _Body(rows, width, hints)
     usual_fill = float(np.median([_count_filled(row) for row in rows[len(rows) // 2 :]]))
-    header: int | None = None
+    candidates: list[int] = []
     start = len(rows)
     for index, row in enumerate(rows):
         if 2 * _count_filled(row) <= usual_fill or 2 * len(row.cells) <= width:
             continue  # a title or a note, unless it lies below the header
         fit = body.compare(row.cells)
-        if header is None:
-            is_data = fit.is_data and not _is_header(row, fit, hints)
-        else:  # a row of units has words over numbers, and nothing that data has
-            is_names = _rate(row, hints) > _rate(rows[header], hints) and not fit.is_data
-            is_data = not is_names and bool(fit.values + fit.usual or not fit.words)
-        if is_data:
+        if not fit.is_data or _is_header(row, fit, rows[index + 1 :], hints):
+            candidates.append(index)
+        elif not fit.words:
             start = index
             break
-        if header is None or _rate(row, hints) > _rate(rows[header], hints):
-            header = index
-    top = 0 if header is None else header + 1
-    while start > top and _is_sparse_data(rows[start - 1], body, width):
-        start -= 1
-    if header is None:
+    if not candidates:
+        while start and _is_data(rows[start - 1], body, width):
+            start -= 1
         return Header([], start, width)
+    header = max(candidates, key=lambda index: _rate(rows[index], width, hints))
+    below = range(header + 1, start)
+    start = next((index for index in below if not _is_units(rows[index], body)), start)
     return Header(_get_names(rows[header], rows[start:], width), start, width)
 
 
-def _is_header(row: Row, fit: _Fit, hints: Hints) -> bool:
-    """For a row that could be data, such as `0,1,2,label`."""
-    numbers = [number[0] for cell in row.cells if (number := parse_number(cell)) and not number[1]]
+def _is_header(row: Row, fit: _Fit, below: Sequence[Row], hints: Hints) -> bool:
+    """For a row that could be data, such as `0,1,2,label` or `2019,2020,region`."""
     words = {fold(cell) for cell in row.cells if not is_value(cell)}.difference(hints.words)
-    steps = np.diff(numbers)
-    counts_up = len(numbers) > 2 and numbers[0] in (0, 1) and (steps == 1).all()
-    is_series = len(numbers) > 2 and (steps > 0).all() and np.ptp(steps) < steps[0] / 2
-    return bool(
-        (counts_up and not fit.usual)
-        or (is_series and fit.unusual + fit.words)  # such as years or wavelengths
-        or fit.words > 1
-        or words & {*LABEL_NAMES, *hints.names}
-    )
+    if fit.words > 1 or words & {*LABEL_NAMES, *hints.names}:
+        return True
+    numbers = _get_numbers(row)
+    steps = np.diff(list(numbers.values()))
+    if not (below and len(steps) and (steps > 0).all()):
+        return False
+    others = [_get_numbers(other) for other in below[:_COMPARED_ROWS]]
+    columns = {index: [each[index] for each in others if index in each] for index in numbers}
+    has_word = bool(fit.words + fit.unusual)
+    if min(numbers.values()) in (0, 1) and (steps == 1).all() and len(steps) + has_word > 1:
+        return has_word or (not fit.usual and any(n not in columns[i] for i, n in numbers.items()))
+    return has_word and all(n > 2 * max(columns[i], default=n) > 0 for i, n in numbers.items())
 
 
-def _rate(row: Row, hints: Hints) -> tuple[int, int]:
+def _get_numbers(row: Row) -> dict[int, float]:
+    numbers = enumerate(map(parse_number, row.cells[:_JUDGED_COLUMNS_MAX]))
+    return {index: number[0] for index, number in numbers if number}
+
+
+def _rate(row: Row, width: int, hints: Hints) -> tuple[int, bool, int]:
     """Names are more varied than groups above them or units below them."""
     names = set(map(fold, filter(None, row.cells)))
-    return len(names.intersection(hints.names)), len(names)
+    fits = not any(row.cells[width + (row.cells[0] == "#") :])
+    return len(names.intersection(hints.names)), fits, len(names)
 
 
-def _is_sparse_data(row: Row, body: _Body, width: int) -> bool:
+def _is_units(row: Row, body: _Body) -> bool:
+    """Or a rule. It has nothing that data has."""
+    fit = body.compare(row.cells)
+    is_rule = all(set(cell) <= set("-=:") for cell in row.cells)
+    return is_rule or bool(fit.words and not (fit.values or fit.usual))
+
+
+def _is_data(row: Row, body: _Body, width: int) -> bool:
+    """Though it has many gaps, or a mistake."""
     fit = body.compare(row.cells)
     return len(row.cells) == width and bool(fit.values + fit.usual) and fit.is_data
 
@@ -140,7 +154,8 @@ def _get_names(header: Row, below: Sequence[Row], width: int) -> list[str]:
     if len(names) > width and names[0] == "#":  # NumPy writes its header as a comment
         del names[0]
     names[0] = names[0].removeprefix("# ")
-    if len(names) == width - 1 and all(row.cells[-1] for row in below):
+    firsts = {row.cells[0] for row in below if row.cells[-1] and "." not in row.cells[0]}
+    if len(names) == width - 1 and 2 * len(firsts) > len(below):
         names.insert(0, "")  # R gives its row names no title
     return names
 

@@ -49,9 +49,9 @@ def read_new_table(
             else:
                 grid.left_out.append(f"column {title!r} ({decision})")
     if not features:
+        left_out = f" (left out: {'; '.join(grid.left_out):.300})" * bool(grid.left_out)
         raise LearningError(
-            f"{grid.origin} has no columns of features (left out: {'; '.join(grid.left_out):.300})"
-            "; check its header and separator"
+            f"{grid.origin} has no columns of features{left_out}; check its header and separator"
         )
     inputs = _read_features(grid, features, "; correct it, or give --ignore for the column")
     schema = tuple(features.values())
@@ -78,7 +78,8 @@ def read_table(source: Any, form: Form, label: str | None, is_labelled: bool = T
     labels = _take_labels(grid, index, form.classes) if is_labelled and index is not None else None
     read = {index, *indices}
     grid.left_out += (f"column {t!r}" for other, t in enumerate(grid.titles) if other not in read)
-    inputs = _read_features(grid, dict(zip(indices, schema, strict=True)), "; correct it")
+    features = dict(zip(indices, schema, strict=True))
+    inputs = _read_features(grid, features, "; correct it", np.float32 if form.schema else float)
     return _to_raw(grid, inputs, schema, labels, index)._replace(columns=form.columns)
 
 
@@ -93,8 +94,13 @@ def _take_labels(grid: Grid, index: int, classes: Sequence[str]) -> Words:
     return words._replace(codes=words.codes[words.codes >= 0])
 
 
-def _read_features(grid: Grid, features: dict[int, Column], cure: str) -> Array:
-    """Uses up the grid's cells, a column at a time, so that the two are never both held whole."""
+def _read_features(
+    grid: Grid, features: dict[int, Column], cure: str, large: type = np.float32
+) -> Array:
+    """Uses up the grid's cells, a column at a time, so that the two are never both held whole.
+
+    `large` is the type for a large table. A task with no schema has always had float64.
+    """
     shape = len(grid.places), len(features)
     is_large = math.prod(shape) > _DOUBLES_MAX
     inputs = np.empty(shape, np.int16 if is_large else float, order="F")
@@ -104,7 +110,7 @@ def _read_features(grid: Grid, features: dict[int, Column], cure: str) -> Array:
         if is_large:
             pa.default_memory_pool().release_unused()
         if inputs.dtype == np.int16 and not _is_small_and_whole(values):
-            done, inputs = inputs[:, :place], np.empty(shape, np.float32, order="F")
+            done, inputs = inputs[:, :place], np.empty(shape, large, order="F")
             inputs[:, :place] = done
             del done
         inputs[:, place] = values
