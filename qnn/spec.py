@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from bqfl.qnn.data.schema import Column, Layout
+
 OBSERVABLE_GAIN = 0.78  # of a trained readout
 
 Encoding = Literal["vanilla", "mean", "half"]
@@ -91,6 +93,8 @@ class Inputs(_Stored, frozen=True):
     columns: tuple[str, ...] = ()  # the names of a table's features, in order
     scaling: Scaling | None = None  # of the model that the task starts from; else the reference's
     pixel_range: tuple[float, float] | None = None  # of black and white, unless images are 8-bit
+    schema: tuple[Column, ...] = ()  # of a table's features; with none, they are numbers, no gaps
+    layout: Layout | None = None
 
 
 class Privacy(_Stored, frozen=True):

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from bqfl.launcher.errors import UserError
 from bqfl.ledger.codec import BlobId, decode, encode
 from bqfl.ledger.errors import require
 from bqfl.ledger.genesis import Plan, check_plan
 from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.limits import read_whole
 from bqfl.qnn.data.samples import Samples
-from bqfl.qnn.spec import Spec
+from bqfl.qnn.spec import Inputs, Spec
 
 _QUBITS_MAX = 16
 
@@ -59,6 +61,7 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
         inputs.shape[1:] == (len(columns),) if columns else inputs.shape[3:] in ((), (3,)),
         "the shared samples have another shape",
     )
+    _check_schema(spec.inputs, inputs)
     if scaling := spec.inputs.scaling:
         sizes = {len(scaling.centre), len(scaling.spread)}
         require(sizes == {8 * inputs[0].size}, "its scaling does not match its samples")
@@ -72,6 +75,24 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
             "its privacy budget is out of range",
         )
     return task
+
+
+def _check_schema(stated: Inputs, inputs: Array) -> None:
+    names = tuple(column.name for column in stated.schema)
+    if names:
+        require(
+            inputs.shape[1:] == (len(names),) and stated.columns in ((), names),
+            "its schema does not match its samples",
+        )
+    if layout := stated.layout:
+        named = [*names, layout.label]
+        require(
+            names and len(set(named)) == len(named) and set(named) <= set(layout.titles),
+            "its schema does not match its table",
+        )
+    for column, values in zip(stated.schema, inputs.T, strict=False):
+        is_known = np.isin(values, range(len(column.levels))) | np.isnan(values)
+        require(column.kind != "category" or is_known.all(), "its samples have other levels")
 
 
 class _Versioned(msgspec.Struct):

@@ -6,7 +6,8 @@ from bqfl.ledger.aggregation.program import Program
 from bqfl.ledger.codec import encode, sha256
 from bqfl.ledger.genesis import Adam, Average, Task
 from bqfl.node.storage.task_files import get_spec
-from bqfl.qnn.data.raw import spell
+from bqfl.qnn.data.names import spell
+from bqfl.qnn.data.schema import Column
 from bqfl.qnn.methods.base import Defence, Method, Strategy
 from bqfl.qnn.methods.catalogue import SHIPPED
 from bqfl.qnn.spec import Convolutional, MethodSpec, Perceptron, Spec
@@ -19,7 +20,12 @@ def describe_task(task: Task) -> dict[str, str]:
     spec, screening = get_spec(task), task.screening
     lines = {
         "classes": ", ".join(spec.classes),
-        "columns": ", ".join(spec.inputs.columns) or "not named",
+        "columns": ", ".join(map(_describe_column, spec.inputs.schema))
+        or ", ".join(spec.inputs.columns)
+        or "not named",
+        "label": f"column {layout.label} of {', '.join(layout.titles)}"
+        if (layout := spec.inputs.layout)
+        else "in no set column",
         "inputs": f"{spec.inputs.qubits} qubits, {spec.inputs.encoding} encoding, "
         f"{'with' if spec.inputs.antialias else 'no'} antialiasing",
         "scaling": f"an earlier model's, hash {sha256(encode(scaling)).hex()[:8]}"
@@ -62,6 +68,12 @@ def describe_privacy(spec: Spec) -> str:
             f"up to {privacy.releases} updates{', less what was spent' * bool(privacy.spent)}"
         )
     return f"no guarantee; blur {spec.blur:g}" if spec.blur else "none: updates are not blurred"
+
+
+def _describe_column(column: Column) -> str:
+    order = {None: "", True: ", day first", False: ", month first"}[column.is_day_first]
+    detail = " | ".join(column.levels) or (column.unit if column.kind == "number" else column.kind)
+    return f"{column.name} ({detail}{order})" if detail else column.name
 
 
 def _describe_method(kind: type[Method], method: MethodSpec) -> str:

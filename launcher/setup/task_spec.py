@@ -37,6 +37,8 @@ def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Co
             task.antialias,
             dataset.columns,
             pixel_range=dataset.pixel_range,
+            schema=dataset.schema,
+            layout=dataset.layout,
         ),
         _describe_network(task, len(dataset.classes), reference, code.get("circuit")),
         task.batch_size,

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Array, spec: Spec) -> Self:
-        return cls(inputs, spec.inputs.columns)
+        return cls(inputs, spec.inputs.columns, spec.inputs.schema)
 
 
 def find_copies(rows: Rows, among: Rows) -> Array:

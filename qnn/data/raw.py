@@ -9,7 +9,6 @@ import numpy as np
 from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.names import fold, fold_value
-from bqfl.qnn.data.names import spell as spell
 from bqfl.qnn.data.pixels import PixelRange, fit_images
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.schema import Column, Layout, recode
