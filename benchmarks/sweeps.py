@@ -9,6 +9,7 @@ from tests.support.clusters import BQFL
 
 SWEEP = """
 seeds = 4
+rounds = 40
 [grid]
 learning-rate = [0.02, 0.04]
 """
@@ -23,7 +24,7 @@ def measure(folder: Path) -> Iterator[str]:
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
         seconds[jobs] = time.perf_counter() - began
         tables.add((out / "runs.csv").read_text())
-        yield f"8 runs of the default task, {jobs} at a time: {seconds[jobs]:.1f} s"
+        yield f"8 runs of 40 rounds, {jobs} at a time: {seconds[jobs]:.1f} s"
     yield (
         f"two cores are {seconds[1] / seconds[2]:.2f}x as fast as one, "
         f"and the results {'are the same' if len(tables) == 1 else 'DIFFER'}"
