@@ -156,8 +156,9 @@ class _Runner:
                 raise UserError(f"{trial.title} cannot run: {packed.restore(answer.cause)}")
 
     def _get_job(self, run: _Run, **how: Any) -> tuple[Job, Parcels]:
-        job = Job(run.packed.settings, run.trial.absent, run.trial.checkpoints, **how)
-        return job, self._packer.get_parcels(run.packed)
+        trial, parcels = run.trial, self._packer.get_parcels(run.packed)
+        job = Job(run.packed.settings, tuple(parcels), trial.absent, trial.checkpoints, **how)
+        return job, parcels
 
     def _keep(self, run: _Run, answer: Answer) -> RunRecord | Failure:
         if isinstance(answer, Refusal):

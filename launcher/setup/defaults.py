@@ -47,6 +47,17 @@ _SPELLED_OUT = {
 }
 
 
+class NoEffect(UserError):
+    """A setting would change nothing."""
+
+    def __init__(self, setting: str, message: str) -> None:
+        super().__init__(setting, message)  # both, so that it can be pickled
+        self.setting = setting
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
 def resolve(given: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> TaskSettings:
     """`kept` are the last task's choices. They beat only the defaults, and yield to the settings
     of a model to start from, which yield to `given`."""
@@ -122,9 +133,10 @@ def _resolve(
         for holds, need, fields in conditions:
             if not holds and (field := next((f for f in fields if f in checked), None)):
                 origin = "" if field in given else f", which --preset {task.preset} sets,"
-                raise UserError(
+                raise NoEffect(
+                    field,
                     f"{get_flag(field)}{origin} has no effect here: it goes with {need}; "
-                    "drop it, or use that"
+                    "drop it, or use that",
                 )
     if task.strategy == "classical" and task.network == "circuit":
         raise UserError("--strategy classical trains no circuit; use --network cnn or small")

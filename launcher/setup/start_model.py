@@ -1,9 +1,10 @@
 """--start-from: reads a trained model, and checks that a new task can begin with it."""
 
+import dataclasses
 import functools
+import io
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,9 +33,10 @@ _EXPORT_AGAIN = "write it again with `bqfl export`, or give the run or home that
 _DEVIATIONS_MAX = 10  # of a column's median; further off, it is surely in other units
 _NAMED_CLASSES = range(2, 11)
 _SHOWN_MAX = 12
+_PACKED, _SEEN = "start-model.npz", "seen"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class StartModel:
     """A model, with all that gives its parameters their meaning. `spec` holds its own scaling."""
 
@@ -61,6 +63,15 @@ class StartModel:
         """A test set of these samples would flatter the new task's model."""
         for path in filter(Path.exists, self.seen_paths):
             yield Rows(Samples.load(path).inputs, self.spec.inputs.columns)
+
+    def pack(self) -> dict[str, bytes]:
+        """The files of a folder that `read_start` takes for this model, with its circuit apart."""
+        spec = np.frombuffer(msgspec.json.encode(self.spec), np.uint8)
+        model = io.BytesIO()
+        np.savez(model, spec=spec, sample_shape=self.sample_shape, parameters=self.parameters)
+        seen = filter(Path.exists, self.seen_paths)
+        files = {f"{_SEEN}/{index}.npz": path.read_bytes() for index, path in enumerate(seen)}
+        return files | {_PACKED: model.getvalue()}
 
     def fit(self, spec: Spec, reference: Samples) -> Spec:
         """The new task's `spec`, with the model's scaling. Refuses one that the model is not."""
@@ -122,6 +133,9 @@ class StartModel:
 def read_start(path: Path) -> StartModel:
     if not path.exists():
         raise UserError(f"--start-from {path} does not exist; give a run, a home or an .npz file")
+    if (path / _PACKED).is_file():
+        seen = tuple((path / _SEEN).glob("*.npz"))
+        return dataclasses.replace(_read_export(path / _PACKED), path=path, seen_paths=seen)
     model = _read_chain(path) if path.is_dir() else _read_export(path)
     if model.spec.density:
         raise UserError(

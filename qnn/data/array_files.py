@@ -56,10 +56,14 @@ def find_idx(folder: Path, *parts: str) -> Path | None:
     )
 
 
-def read_idx_pair(path: Path) -> Raw:
+def find_idx_labels(path: Path) -> Path | None:
     labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
-    has_labels = labels != path and labels.exists()
-    return check_arrays(path, read_idx(path), read_idx(labels) if has_labels else None)
+    return labels if labels != path and "idx" in path.name.lower() and labels.exists() else None
+
+
+def read_idx_pair(path: Path) -> Raw:
+    labels = find_idx_labels(path)
+    return check_arrays(path, read_idx(path), read_idx(labels) if labels else None)
 
 
 def check_arrays(path: Path | str, inputs: Array, labels: Array | None) -> Raw:

@@ -61,18 +61,20 @@ class Loaded[Kind: Method](NamedTuple):
 def load_named[Kind: Method](kind: type[Kind], text: str, folder: Path = Path()) -> Loaded[Kind]:
     """From a name as a user gives it. A file's path starts from `folder`."""
     name, path, settings = MethodName.parse(text)
-    if path and not (folder / path).is_file():
-        raise LearningError(
-            f"there is no file {folder / path} for the {_get_word(kind)}; check the path"
-        )
-    return load(kind, MethodSpec(name, settings), File.read(folder / path) if path else None)
+    return load(kind, MethodSpec(name, settings), _read(kind, folder / path) if path else None)
+
+
+def list_settings(kind: type[Method], text: str) -> tuple[str, ...]:
+    """Those that the named method takes."""
+    name, path, _ = MethodName.parse(text)
+    return _find(kind, name, _read(kind, Path(path)) if path else None).__struct_fields__
 
 
 def load[Kind: Method](kind: type[Kind], spec: MethodSpec, file: File | None) -> Loaded[Kind]:
     """For a task on the chain, the caller has checked `file` against its hash."""
     assert file or not spec.sha256
     name = spec.name
-    found = _find_own(kind, name, file) if file else _find_shipped(kind, name)
+    found = _find(kind, name, file)
     if unknown := sorted(spec.settings.keys() - set(fields := found.__struct_fields__)):
         cure = f"it has {', '.join(fields)}" if fields else "it has none"
         hint = " (a setting needs a type, as in `mu: float = 0.1`)" * hasattr(found, unknown[0])
@@ -83,6 +85,16 @@ def load[Kind: Method](kind: type[Kind], spec: MethodSpec, file: File | None) ->
         stored = msgspec.msgpack.decode(msgspec.msgpack.encode(values))
         msgspec.convert(stored, found)  # as each member will
     return Loaded(method, MethodSpec(name, stored, file.sha256 if file else None), file)
+
+
+def _read(kind: type[Method], path: Path) -> File:
+    if not path.is_file():
+        raise LearningError(f"there is no file {path} for the {_get_word(kind)}; check the path")
+    return File.read(path)
+
+
+def _find[Kind: Method](kind: type[Kind], name: str, file: File | None) -> type[Kind]:
+    return _find_own(kind, name, file) if file else _find_shipped(kind, name)
 
 
 def _find_shipped[Kind: Method](kind: type[Kind], name: str) -> type[Kind]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 import threading
 import traceback
@@ -14,26 +15,34 @@ from bqfl.launcher.errors import ERRORS
 from bqfl.launcher.research.compute.code import Code
 from bqfl.launcher.research.compute.jobs import Answer, Failure, Job, Refusal, Session
 from bqfl.launcher.research.compute.parcels import NAMED_DATA
-from bqfl.qnn.engine.backend import use_device
+from bqfl.qnn.engine.backend import use_device, writing_compiled
+from bqfl.qnn.user_code import load_module
 
 _IDLE_S_MAX = 60  # after which the client may be dead, so we free our memory
 
 
-def serve(connection: Connection) -> None:
-    """Each request comes with a folder, in which its parcels lie unpacked."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def serve(connection: Connection, folder: Path) -> None:
+    """`folder` is ours alone. The parent unpacks a job's parcels in it, and then sends the job."""
+    threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+    os.chdir(folder)
+    os.environ["BQFL_DATA_DIR"] = str(folder / NAMED_DATA)
     with contextlib.suppress(EOFError, ConnectionError):
         while connection.poll(_IDLE_S_MAX):
-            session, job, folder = connection.recv()
-            os.chdir(folder)
-            os.environ["BQFL_DATA_DIR"] = str(folder / NAMED_DATA)
+            session, job = connection.recv()
             connection.send(_answer(session, job, folder))
+    _end(folder)
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: Path) -> None:
     """Our input is a pipe that closes however the parent dies."""
     os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    _end(folder)
+
+
+def _end(folder: Path) -> None:
+    """At once, since an orderly exit would crash a thread that is in JAX."""
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
 
 
 def _answer(session: Session, job: Job, folder: Path) -> Answer:
@@ -41,11 +50,13 @@ def _answer(session: Session, job: Job, folder: Path) -> Answer:
         return refusal
     answer: Answer
     try:
-        answer = _carry_out(session, job)
+        with writing_compiled(folder / "compiled"):  # most runs share their programs
+            answer = _carry_out(session, job)
     except ERRORS as error:
         answer = Failure(str(error))
     except (Exception, SystemExit) as error:
-        answer = Failure(_describe(error).replace(f"{folder}/", ""))
+        answer = Failure(_describe(error))
+    sys.stdout.flush()  # what the user's code printed
     return _find_refusal(session) or answer  # a module may have been edited, and then imported
 
 
@@ -65,6 +76,7 @@ def _find_refusal(session: Session) -> Refusal | None:
 def _carry_out(session: Session, job: Job) -> bytes:
     from bqfl.launcher.research import trials  # imports JAX, so the device is chosen first
 
+    load_module.cache_clear()  # or a global in the user's file would pass from run to run
     trial = trials.Trial("", "", job.settings, bool(job.homes), job.absent, job.checkpoints)
     if job.is_check:
         trials.check_setup(trial)
@@ -80,5 +92,4 @@ def _describe(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
-    os._exit(0)
+    serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))

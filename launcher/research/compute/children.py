@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from bqfl.launcher.research.compute.jobs import Answer, Failure, Job, Session
@@ -28,20 +29,26 @@ class _Child:
         self.session = session
         self.is_busy = False
         self.job_count = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="bqfl-")
+        self._unpacked: set[str] = set()
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [*_COMMAND, str(theirs.fileno())],
+                [*_COMMAND, str(theirs.fileno()), self._folder.name],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # keeps Ctrl-C for the client
             )
 
-    def ask(self, job: Job, folder: Path) -> Answer | None:
+    def ask(self, job: Job, parcels: Sequence[bytes]) -> Answer | None:
         """None if the process ended instead."""
         self.job_count += 1
+        for name, parcel in zip(job.parcels, parcels, strict=True):
+            if name not in self._unpacked:
+                unpack(parcel, Path(self._folder.name))
+                self._unpacked.add(name)
         try:
-            self._connection.send((self.session, job, folder))
+            self._connection.send((self.session, job))
             answer: Answer = self._connection.recv()
         except EOFError, ConnectionError:
             self.process.wait()
@@ -52,6 +59,7 @@ class _Child:
         self.process.kill()
         self.process.communicate()
         self._connection.close()
+        self._folder.cleanup()
 
 
 class _Children:
@@ -99,17 +107,15 @@ _children = _Children()
 
 def do_job(session: Session, job: Job, *parcels: bytes) -> Answer:
     cause = "the sweep was stopped"
-    with tempfile.TemporaryDirectory(prefix="bqfl-") as name:
-        unpack(parcels, folder := Path(name).resolve())
-        for _ in range(_ATTEMPTS_MAX):
-            if not (child := _children.take(session)):
-                break
-            try:
-                if (answer := child.ask(job, folder)) is not None:
-                    return answer
-            finally:
-                _children.give_back(child)
-            cause = _describe_end(child.process.returncode)
+    for _ in range(_ATTEMPTS_MAX):
+        if not (child := _children.take(session)):
+            break
+        try:
+            if (answer := child.ask(job, parcels)) is not None:
+                return answer
+        finally:
+            _children.give_back(child)
+        cause = _describe_end(child.process.returncode)
     return Failure(cause)
 
 

@@ -19,6 +19,7 @@ class Job(NamedTuple):
     """To run a trial, or only to check that it can be set up."""
 
     settings: dict[str, Any]  # with every default filled in, and naming the parcels' copies
+    parcels: tuple[str, ...]  # their names
     absent: tuple[str, ...]
     checkpoints: int
     homes: Path | None = None  # where to run it on real processes

@@ -5,15 +5,20 @@ contents do, and do not change when the originals only move.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.methods import move_code
 from bqfl.launcher.setup.settings import TaskSettings, to_settings
+from bqfl.launcher.setup.start_model import read_start
 from bqfl.qnn.data import published
+from bqfl.qnn.data.limits import read_whole
+from bqfl.qnn.data.listing import list_files
 
 NAMED_DATA = "named"  # the folder that stands for the cache of named data sets
 
@@ -48,15 +53,12 @@ class Packer:
             originals[self._copies[path]] = path
             return self._copies[path]
 
-        packed = to_settings(task)
-        if packed["data"].lower() not in published.NAMES:
-            packed["data"] = copy(packed["data"], _read)
-        if packed.get("start_from"):
-            packed["start_from"] = copy(packed["start_from"], _read)
-        path, _, function = packed["circuit"].rpartition(":")
-        if path:
-            packed["circuit"] = f"{copy(path, _read)}:{function}"
-        return Packed(packed, originals)
+        task = move_code(task, lambda path: copy(path, _read_code))
+        if task.data.lower() not in published.NAMES:
+            task = replace(task, data=copy(task.data, _read_data))
+        if task.start_from:
+            task = replace(task, start_from=copy(task.start_from, _read_start))
+        return Packed(to_settings(task), originals)
 
     def get_parcels(self, packed: Packed) -> dict[str, bytes]:
         """A named data set is downloaded here, once, and only if a run needs it."""
@@ -77,20 +79,27 @@ class Packer:
         return copy
 
 
-def unpack(parcels: Iterable[bytes], folder: Path) -> None:
-    for parcel in parcels:
-        for name, content in msgspec.msgpack.decode(parcel, type=dict[str, memoryview]).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+def unpack(parcel: bytes, folder: Path) -> None:
+    for name, content in msgspec.msgpack.decode(parcel, type=dict[str, memoryview]).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def _encode(folder: str, files: Files) -> bytes:
     return msgspec.msgpack.encode({f"{folder}/{name}": files[name] for name in sorted(files)})
 
 
-def _read(path: Path) -> Files:
-    paths = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
-    return {each.relative_to(path.parent).as_posix(): each.read_bytes() for each in paths}
+def _read_code(path: Path) -> Files:
+    return {path.name: path.read_bytes()}
+
+
+def _read_data(path: Path) -> Files:
+    return {file.relative_to(path.parent).as_posix(): read_whole(file) for file in list_files(path)}
+
+
+def _read_start(path: Path) -> Files:
+    """Not the whole of a run's folder, which holds keys, and its chain once for each node."""
+    return {f"{path.name}/{name}": content for name, content in read_start(path).pack().items()}
 
 
 def _read_named(name: str) -> Files:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bqfl.launcher.errors import ERRORS, UserError
+from bqfl.launcher.research.sweeps.method_settings import fold_method_settings
 from bqfl.launcher.research.trials import Trial
-from bqfl.launcher.setup.defaults import resolve
-from bqfl.launcher.setup.settings import TaskSettings, check_settings, get_flag
+from bqfl.launcher.setup.defaults import NoEffect, resolve
+from bqfl.launcher.setup.settings import TaskSettings, check_settings, to_settings
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -18,7 +19,7 @@ class Cell(NamedTuple):
     values: dict[str, Any]  # as the table shows them; None where one is off, or has no effect
     settings: dict[str, Any]
     task: TaskSettings
-    idle: dict[str, UserError]  # the settings that were left out, and why
+    idle: dict[str, NoEffect]  # the settings that were left out, and why
 
 
 class Grid(NamedTuple):
@@ -65,27 +66,27 @@ def describe(values: Mapping[str, Any]) -> str:
 
 
 def _make_cell(fixed: Mapping[str, Any], values: dict[str, Any]) -> Cell:
-    given = {name: value for name, value in {**fixed, **values}.items() if value is not None}
-    idle: dict[str, UserError] = {}
+    named = {**fixed, **values}
+    given = {name: value for name, value in named.items() if value is not None}
+    idle: dict[str, NoEffect] = {}
     while True:
         try:
-            settings = check_settings({k: v for k, v in given.items() if k not in idle})
-            task = resolve(settings)
+            task = resolve(settings := fold_method_settings(given))
             break
         except ERRORS as error:
-            for name in given:
-                if str(error).startswith(f"{get_flag(name)} has no effect"):
-                    idle[name] = UserError(str(error))
-                    break
-            else:
+            if not isinstance(error, NoEffect) or error.setting not in given:
                 raise UserError(f"{describe(values)}: " * bool(values) + str(error)) from error
-    shown = {
-        name: None if name in idle else show_value(getattr(task, name))
-        for name in (*fixed, *values)
-    }
-    return Cell(shown, settings, task, idle)
+            idle[error.setting] = error
+            del given[error.setting]
+    # A default is shown by its value, and a method by its name, without the dotted settings.
+    plain = check_settings({name: value for name, value in given.items() if "." not in name})
+    shown = to_settings(task) | given | plain
+    values = {name: None if name in idle else show_value(shown.get(name)) for name in named}
+    return Cell(values, settings, task, idle)
 
 
 def show_value(value: object) -> object:
     """As one cell of a table."""
-    return " ".join(value) or None if isinstance(value, tuple) else value
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value)) or None
+    return str(value) if isinstance(value, dict) else value

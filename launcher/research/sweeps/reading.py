@@ -16,6 +16,7 @@ from bqfl.node.storage.files import read_toml
 RUNS_MAX = 10_000
 
 _SEED_COUNT = 3
+_USUAL = TaskSettings()
 _DEFAULT = "default"  # stands for None, which TOML lacks
 
 
@@ -40,8 +41,12 @@ def make_grid(grid: object, settings: Mapping[str, Any]) -> Grid:
         raise UserError(f"{min(twice)} is both fixed and in the grid; keep one of them")
     if (count := len(seeds) * math.prod(map(len, axes.values()))) > RUNS_MAX:
         raise UserError(f"the grid has {count:,} runs, and the most is {RUNS_MAX:,}; split it up")
+    # Only the names, so that a misspelt one is not blamed on a cell.
+    check_settings(
+        {name: getattr(_USUAL, name, None) for name in (*fixed, *axes) if "." not in name}
+    )
     for name, value in fixed.items():
-        if isinstance(value, list) and not isinstance(getattr(TaskSettings(), name, ()), tuple):
+        if isinstance(value, list) and not isinstance(getattr(_USUAL, name, ()), tuple):
             raise UserError(f"{name} is fixed, so it takes one value; move a list to the grid")
     return Grid(fixed, axes, [check_settings({"seed": seed})["seed"] for seed in seeds])
 
