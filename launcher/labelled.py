@@ -19,6 +19,7 @@ from bqfl.node.storage.task_files import TaskFiles, get_spec
 from bqfl.qnn.data.files import is_frame, read_array, read_file, read_frame
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.overlap import Rows, find_copies
+from bqfl.qnn.data.pixels import check_contrast
 from bqfl.qnn.data.published import NAMES, SAMPLE, load_published
 from bqfl.qnn.data.raw import Raw, conform, name_labels, to_samples
 from bqfl.qnn.data.samples import Samples
@@ -41,7 +42,9 @@ def read_held_out(data: Labelled, label: str | None, stored: StoredChain) -> Sam
         raw = read_array(data[0], data[1], form)
     else:
         raise UserError("evaluate takes a path or a DataFrame and its label, or (samples, labels)")
-    return to_samples(raw, form.classes)
+    samples = to_samples(raw, form.classes)
+    check_contrast(raw.path, samples, stored.reference)
+    return samples
 
 
 def get_form(stored: StoredChain) -> Form:

@@ -17,6 +17,7 @@ from bqfl.qnn.data.files import read_file
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.names import fold_value, spell
 from bqfl.qnn.data.overlap import Rows, find_copies
+from bqfl.qnn.data.pixels import check_contrast
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.raw import Raw, conform, name_labels, to_samples
 from bqfl.qnn.data.samples import Samples
@@ -25,7 +26,6 @@ from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Spec
 
 _LISTED_MAX = 12
-_DIMMING_MAX = 8  # of all of a party's images together, against one usual image of the task
 
 
 class Source(NamedTuple):
@@ -56,8 +56,7 @@ def read_shard(source: Source, task: SharedTask, party: Party | None = None) -> 
     shard = samples.take(np.isin(samples.labels, _choose_classes(source.classes, spec)))
     if not len(shard.labels):
         raise UserError(f"{source.data} has no samples of those classes; check --classes")
-    if form.images:
-        _check_contrast(source.data, shard, task.reference)
+    check_contrast(source.data, shard, task.reference)
     left_out = list(raw.left_out)
     if others := len(samples.labels) - len(shard.labels):
         left_out.append(f"{others:,} samples of other classes")
@@ -145,17 +144,6 @@ def replace_shard(party: Party, shard: Samples, is_waived: bool) -> list[str]:
 def describe_classes(samples: Samples, spec: Spec) -> str:
     counts = np.bincount(samples.labels, minlength=len(spec.classes))
     return ", ".join(f"{spell(n)}: {c:,}" for n, c in zip(spec.classes, counts, strict=True) if c)
-
-
-def _check_contrast(origin: str, shard: Samples, reference: Samples) -> None:
-    """Pixels in smaller units than the task's would be trained on as all but blank images."""
-    alike = reference.inputs[np.isin(reference.labels, shard.labels)]
-    usual = np.median([np.ptp(image) for image in alike]) if len(alike) else 0
-    if (levels := int(np.ptp(shard.inputs))) * _DIMMING_MAX < usual:
-        raise UserError(
-            f"the images of {origin} use only {levels + 1} of the task's 256 levels, so their "
-            "pixels seem to be in other units; save them as 8-bit images that use the whole range"
-        )
 
 
 def _choose_classes(wanted: str | None, spec: Spec) -> list[int]:

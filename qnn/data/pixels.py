@@ -10,12 +10,14 @@ from PIL import Image
 
 from bqfl.qnn.arrays import Array, is_colour, is_image
 from bqfl.qnn.data.limits import MEMORY_BYTES_MAX
+from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
 
 PixelRange = tuple[float, float]  # the values of black and of white
 
 _USUAL_RANGES = ((0, 1), (-1, 1), *((0, 2**bits - 1) for bits in (8, 10, 12, 14, 16)))
 _ODD_SHARE = 0.05  # of images that may hold faulty pixels, or of pixels that may be far off
+_DIMMING_MAX = 8  # of a whole set of images, against one usual image of the same classes
 _TINT_MAX = 2  # lossy formats leave a grey pixel's channels this far apart
 _BLOCK_VALUES = 1 << 20  # converted at a time, so that no large temporary is made
 
@@ -106,6 +108,19 @@ def fit_images(
     else:
         pixels = _resize_all(to_pixels(inputs, path), form.shape)
     return pixels if pixels.shape[1:] == form.shape else np.stack([pixels] * 3, axis=-1)
+
+
+def check_contrast(origin: Path | str, samples: Samples, reference: Samples) -> None:
+    """Pixels in smaller units than the task's would be taken for all but blank images."""
+    alike = reference.inputs[np.isin(reference.labels, samples.labels)]
+    if not (is_image(alike.shape[1:]) and len(alike)):
+        return
+    usual = np.median([np.ptp(image) for image in alike])
+    if (levels := int(np.ptp(samples.inputs)) + 1) * _DIMMING_MAX < usual:
+        raise LearningError(
+            f"the images of {origin} use only {levels} of the task's 256 levels, so their pixels "
+            "seem to be in other units; save them as 8-bit images that use the whole range"
+        )
 
 
 def fold_rows(inputs: Array, shape: tuple[int, ...]) -> Array:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from bqfl.launcher.api import open_chain
-from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.dry_chain import DryChain
 from bqfl.launcher.setup.task_setup import TaskSetup
@@ -12,6 +11,7 @@ from bqfl.ledger.codec import unpack_vector
 from bqfl.node.observer.inputs import read_samples
 from bqfl.node.process.assembly import Assembly
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.errors import LearningError
 from bqfl.qnn.methods.attacks import add_trigger
 from tests.learning.test_images import COLOUR, GREY, LABELS, assert_close, save
 from tests.support.clusters import bqfl_here
@@ -61,6 +61,8 @@ def test_one_dim_image_stays_dim_at_prediction(deep, tmp_path):
             assert_close(chain.read(given).inputs, expected)
         task = chain.stored.reference.inputs, chain.stored.spec.inputs
         chances = chain.predict("dim.npz").probabilities
+        with pytest.raises(LearningError, match="in other units"):
+            chain.evaluate((COLOUR / 255, LABELS))
     assert_close(read_samples([dim.tolist()], *task, is_drawing=False), expected)
     assert read_samples([[[0, 255], [0, 255]]], *task, is_drawing=True).max() == 255
 
@@ -80,7 +82,7 @@ def test_a_partys_images_are_scaled_as_the_tasks_were(deep, tmp_path):
     bqfl_here("join", "ada", "sent", "--data", "dim.npz")
     assert_close(Samples.load(tmp_path / "ada/shard.npz").inputs, COLOUR // 4)
     np.savez("shares.npz", x=COLOUR / 255, y=LABELS)
-    with pytest.raises(UserError, match="only 1 of the task's 256 levels"):
+    with pytest.raises(LearningError, match="only 1 of the task's 256 levels"):
         bqfl_here("data", "ada", "--data", "shares.npz")
 
 
