@@ -19,7 +19,7 @@ from bqfl.launcher.setup.task_spec import count_hidden_units
 from bqfl.ledger.codec import unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import find_homes
-from bqfl.qnn.arrays import Floats
+from bqfl.qnn.arrays import Floats, is_image
 from bqfl.qnn.data.npy import Npz, explain_damage
 from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.samples import Samples
@@ -116,7 +116,7 @@ class StartModel:
         return "it has another circuit; give the one that it was trained with as --circuit"
 
     def _compare_scaling(self, spec: Spec, reference: Samples) -> str:
-        if reference.inputs.ndim != 2:
+        if is_image(self.sample_shape):
             return ""
         centre, spread = get_scaling(spec.inputs, reference.inputs)
         medians = np.median(reference.inputs, axis=0)
@@ -189,7 +189,7 @@ def _describe(spec: Spec) -> dict[str, Any]:
 
 def _get_function(spec: Spec) -> object:
     """Equal for two specs just when the same parameters give the same predictions."""
-    network, inputs = spec.network, replace(spec.inputs, scaling=None)
+    network, inputs = spec.network, replace(spec.inputs, scaling=None, pixel_range=None)
     if isinstance(network, Convolutional):
         return network
     if isinstance(network, Quantum):
