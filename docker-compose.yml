@@ -31,6 +31,7 @@ services:
       BQFL_TASK: "${BQFL_TASK:-}"
       BQFL_DATA: "${BQFL_DATA:-}"
       BQFL_LABEL: "${BQFL_LABEL:-}"
+      BQFL_IGNORE: "${BQFL_IGNORE:-}"
       BQFL_CLASSES: "${BQFL_CLASSES:-}"
       BQFL_STRATEGY: "${BQFL_STRATEGY:-}"
       BQFL_PRESET: "${BQFL_PRESET:-}"

@@ -17,6 +17,7 @@ NAMES = (
     "history",
     "observer",
     "tables",
+    "reading",
     "sweeps",
 )
 

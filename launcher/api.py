@@ -17,6 +17,7 @@ from bqfl.launcher.local.views import SilentView, open_view
 from bqfl.launcher.models import find_contributors, open_task, read_model
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.continuation import decide
+from bqfl.launcher.setup.decisions import describe_data
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.in_memory import InMemory
 from bqfl.launcher.setup.settings import check_settings, to_plain
@@ -24,7 +25,7 @@ from bqfl.ledger.codec import sha256, unpack_vector
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.status.explorer import describe_block, describe_genesis
 from bqfl.qnn.arrays import Array, Floats
-from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.scores import Scores
 
 if TYPE_CHECKING:
@@ -60,19 +61,24 @@ def run(
     if not isinstance(settings.get("data", ""), str | Path):
         data = InMemory(settings["data"])
         settings["data"] = data.name
-    if isinstance(to_plain(settings.get("label")), int):  # as a DataFrame's columns may be called
-        settings["label"] = str(settings["label"])
     given = check_settings(settings)
+    told: list[str] = []
+
+    def tell(dataset: Dataset) -> None:
+        told.extend(describe_data(dataset))
+        for warning in dataset.warnings:
+            warnings.warn(warning, skip_file_prefixes=(str(Path(__file__).parent),))
+
     with watch_interrupts(stop), claim(Path(out) if out else None) as path:
         folder = RunFolder(path)
         request = decide(folder, given, next_task, give_up_privacy, sums_up=True)
-        request = request._replace(data=data)
+        request = request._replace(data=data, tell=tell)
         try:
             with (
                 launch(folder, request) as launched,
                 open_view(stderr=True) if progress else nullcontext(SilentView()) as view,
             ):
-                view.say(describe_launch(launched))
+                view.say("\n".join([*told, describe_launch(launched)]))
                 summary = run_to_end(launched, (), view)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from bqfl.launcher.commands.decisions import print_decisions
 from bqfl.launcher.commands.options import (
     PATH,
     give_up_privacy_option,
@@ -72,7 +73,7 @@ def init(
             raise UserError("under Compose, set BQFL_TASK to the next task's number instead")
         number = volumes.read_task_number(target)
         if target.is_set_up:
-            return click.echo(volumes.carry_on(target, given, number))
+            return click.echo(volumes.carry_on(target, given, number, print_decisions))
     if next_task or give_up_privacy or (target.is_set_up and "rounds" in given):
         if hosts is not None or compose or swarm is not None:
             raise UserError(
@@ -92,7 +93,8 @@ def init(
     else:
         addresses = on_loopback(names, None)
     http = Address("*", HTTP.port) if in_compose or placement else HTTP
-    genesis = target.create(task, addresses, http, _render_swarm(placement) if placement else {})
+    extras = _render_swarm(placement) if placement else {}
+    genesis = target.create(task, addresses, http, extras, tell=print_decisions)
     click.echo(f"made {len(names)} homes in {folder}, for chain {genesis.hash.hex()[:16]}")
     click.echo(
         f"each will need about {describe_bytes(estimate_home_bytes(Chain.start(genesis)))} of disk"
@@ -111,7 +113,7 @@ def init(
 def _carry_on(target: RunFolder, request: Request) -> None:
     if request.is_next:
         click.echo(describe_kept(request))
-    chain = prepare(target, request)
+    chain = prepare(target, request._replace(tell=print_decisions))
     click.echo(
         f"the homes in {target.path} are ready for task {chain.state.task_number} of chain "
         f"{chain.genesis.hash.hex()[:16]}, with {chain.task.rounds} rounds"

@@ -1,7 +1,8 @@
 """Turns the fields of `TaskSettings` into options, so that each setting is defined once."""
 
 import functools
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from bqfl.qnn.methods.base import Strategy
 from bqfl.qnn.methods.catalogue import SHIPPED
 
 Command = Callable[..., Any]
+
+_METAVARS = {"attack": "KIND:NODES", "ignore": "COLUMN"}
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -96,10 +99,20 @@ def _get_option(field: inspect.Field) -> Callable[[Command], Command]:
         case inspect.IntType(ge=low, le=high):
             return option(flag, type=_Count(low, high), metavar="N")
         case inspect.VarTupleType():
-            return option(flag, multiple=True, metavar="KIND:NODES")
+            return option(flag, multiple=True, type=_Repeated(), metavar=_METAVARS[field.name])
         case inspect.FloatType():
             return option(flag, type=float, metavar="X")
     return option(flag)
+
+
+class _Repeated(click.types.StringParamType):
+    """In a variable, the values are apart by blanks, and quoted if they have any."""
+
+    def split_envvar_value(self, rv: str) -> Sequence[str]:
+        try:
+            return shlex.split(rv)
+        except ValueError as error:
+            raise click.UsageError(f"cannot split {rv!r} into values ({error})") from error
 
 
 class _Count(click.types.IntParamType):

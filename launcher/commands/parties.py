@@ -4,6 +4,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
+from bqfl.launcher.commands.decisions import print_decisions
 from bqfl.launcher.commands.options import FILE, PATH, give_up_privacy_option, task_options
 from bqfl.launcher.commands.own_data import code_options, source_options
 from bqfl.launcher.deploy.handover import SharedTask
@@ -71,7 +72,7 @@ def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     """
     members = [load_card(path) for path in cards]
     addresses = parse_addresses({member.name: member.address for member in members})
-    task_setup = TaskSetup(resolve(given))
+    task_setup = TaskSetup(resolve(given), tell=print_decisions)
     made = task_setup.make_genesis(member.applicant for member in members)
     task, texts = (
         SharedTask(made.plan, task_setup.reference),

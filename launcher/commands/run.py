@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bqfl.launcher.commands.decisions import print_decisions
 from bqfl.launcher.commands.options import (
     PATH,
     device_option,
@@ -78,7 +79,9 @@ def run(
     resuming = f"`bqfl run --out {folder.path}` resumes"
     if request.is_next:
         click.echo(describe_kept(request))
-    with launch(folder, request, port, device, context.obj) as launched:
+    with launch(
+        folder, request._replace(tell=print_decisions), port, device, context.obj
+    ) as launched:
         homes = list(launched.cluster.homes.values())
         click.echo(local.describe_launch(launched))
         if next_task and not request.is_next:

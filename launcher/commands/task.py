@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from bqfl.launcher.commands.decisions import print_decisions
 from bqfl.launcher.commands.member import stand_behind
 from bqfl.launcher.commands.options import (
     FILE,
@@ -59,6 +60,8 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
     party = Party(home)
     chain, kept = party.tip, None
     if "data" not in given:
+        if "ignore" in given:
+            raise UserError("--ignore goes with a table; give --data too, or drop it")
         if "classes" in given:
             raise UserError("--classes goes with a named data set; give --data too, or drop it")
         current = party.read_task(party.task_number)
@@ -68,7 +71,7 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
         "miners": len(chain.members) - len(chain.workers),
         "byzantine": chain.genesis.byzantine,
     }
-    setup = TaskSetup(resolve(given | members), kept)
+    setup = TaskSetup(resolve(given | members), kept, tell=print_decisions)
     if not (kept or share_own_samples or setup.task.data.lower() in NAMES):
         budgets, rows = party.read_budgets(), Rows(setup.reference.inputs, setup.dataset.columns)
         if count := count_exposed(budgets, budgets, rows):

@@ -188,7 +188,7 @@ def _quote(text: str) -> str:
 
 def _escape(value: object) -> str:
     """Compose would read a lone $ as a variable."""
-    text = " ".join(value) if isinstance(value, tuple) else str(value)
+    text = shlex.join(value) if isinstance(value, tuple) else str(value)
     return text.replace("$", "$$")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.continuation import Request, decide, describe_kept, prepare
+from bqfl.launcher.setup.decisions import Tell
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.record import Setup
 
@@ -31,14 +32,16 @@ def read_task_number(folder: RunFolder) -> int | None:
     return int(text)
 
 
-def carry_on(folder: RunFolder, given: Mapping[str, Any], number: int | None) -> str:
+def carry_on(
+    folder: RunFolder, given: Mapping[str, Any], number: int | None, tell: Tell | None = None
+) -> str:
     """Prepares the homes for any change that is asked for. Returns what to tell the user."""
     services = {key: value for key, value in given.items() if key in FIXED_BY_SERVICES}
     if differences := folder.for_task(1).read_setup().get_differences(services):
         raise UserError(f"the volumes hold other nodes ({'; '.join(differences)}); {_AFRESH}")
     settings = {key: value for key, value in given.items() if key not in services}
     request = _decide(folder, settings, number)
-    chain = prepare(folder, request)
+    chain = prepare(folder, request._replace(tell=tell))
     lines = [
         f"keeping the keys and genesis of chain {chain.genesis.hash.hex()[:16]}",
         f"task {chain.state.task_number} has {chain.task.rounds} rounds",

@@ -61,7 +61,7 @@ def launch(
 
         def set_up() -> Chain:
             if is_new:
-                folder.create(task, addresses, http, data=request.data)
+                folder.create(task, addresses, http, data=request.data, tell=request.tell)
             check = functools.partial(check_disk, folder.path)
             check(start := prepare(folder, request, check))
             _compile(folder, start, Path(compiled))

@@ -47,7 +47,7 @@ def get_conditions(task: TaskSettings) -> Iterator[Condition]:
     yield Condition(task.split in (None, "cycle"), "--split cycle", ("classes_per_worker",))
     yield Condition(task.split == "dirichlet", "--split dirichlet", ("alpha",))
     yield Condition(is_named, "a named data set", ("classes",))
-    yield Condition(not is_named, "a table as --data", ("label",))
+    yield Condition(not is_named, "a table as --data", ("label", "ignore"))
 
 
 def get_further_conditions(task: TaskSettings, asked: Collection[str]) -> Iterator[Condition]:
@@ -71,8 +71,11 @@ def get_further_conditions(task: TaskSettings, asked: Collection[str]) -> Iterat
     )
     if any(field in asked for field in _OF_IMAGES) and task.data.lower() not in NAMES:
         from bqfl.qnn.data.files import read_file
+        from bqfl.qnn.data.sources import holds_arrays
 
         path = Path(task.data)
-        is_table = path.exists() and not is_image(read_file(path, task.label).inputs.shape[1:])
+        is_table = path.exists() and not (
+            holds_arrays(path) and is_image(read_file(path, None).inputs.shape[1:])
+        )
         is_table |= is_table_in_memory(task.data)
         yield Condition(not is_table, "images as --data", _OF_IMAGES)

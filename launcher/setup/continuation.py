@@ -20,6 +20,7 @@ from bqfl.launcher.setup.budgets import (
     check_more_rounds,
 )
 from bqfl.launcher.setup.changes import add_task, approve, make_change
+from bqfl.launcher.setup.decisions import Tell
 from bqfl.launcher.setup.defaults import get_choices, is_spelled_out, resolve
 from bqfl.launcher.setup.folder import RunFolder
 from bqfl.launcher.setup.in_memory import InMemory, is_in_memory
@@ -40,8 +41,9 @@ from bqfl.qnn.spec import Spec
 from bqfl.qnn.user_code import File
 
 _FOR_ONE_TASK = ("attack", "start_from")  # never kept for the next
-_FOR_ONE_KIND_OF_DATA = ("label", "qubits", "classes", "split")  # their defaults follow the data
-_FOR_DEALING = ("data", "label", "split", "classes_per_worker", "alpha")
+# Their defaults follow the data.
+_FOR_ONE_KIND_OF_DATA = ("label", "ignore", "qubits", "classes", "split")
+_FOR_DEALING = ("data", "label", "ignore", "split", "classes_per_worker", "alpha")
 
 
 class Request(NamedTuple):
@@ -52,6 +54,7 @@ class Request(NamedTuple):
     kept: Mapping[str, Any] = {}  # the settings that it takes from the last task
     gives_up_privacy: bool = False
     data: InMemory | None = None  # if `task.data` names no file or data set
+    tell: Tell | None = None  # is given the data, if any is read
 
 
 def decide(
@@ -198,7 +201,8 @@ def describe_kept(request: Request) -> str:
         {True: get_flag(key), False: get_flag(f"no_{key}")}[value]
         if isinstance(value, bool)
         else f"{get_flag(key)} {value}"
-        for key, value in request.kept.items()
+        for key, values in request.kept.items()
+        for value in (values if isinstance(values, tuple | list) else [values])
     )
     return f"kept from the last task: {' '.join(named) or 'only the members'}"
 
@@ -235,7 +239,7 @@ def _add_next_task(
     if is_in_memory(request.task.data) and not request.data:
         task_setup, shards = _keep_samples(folder, chain, request.task, workers)
     else:
-        task_setup = TaskSetup(request.task, data=request.data)
+        task_setup = TaskSetup(request.task, data=request.data, tell=request.tell)
         shards = task_setup.deal_shards(list(workers))
     homes, is_waived = find_homes(folder.path), request.gives_up_privacy
     plan = carry_start_budgets(task_setup, shards, chain.genesis)

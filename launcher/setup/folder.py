@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks, set_attack
 from bqfl.launcher.setup.budgets import carry_start_budgets
+from bqfl.launcher.setup.decisions import Tell
 from bqfl.launcher.setup.defaults import get_choices, resolve
 from bqfl.launcher.setup.hosts import HTTP, get_bind
 from bqfl.launcher.setup.in_memory import InMemory
@@ -125,6 +126,7 @@ class RunFolder:
         http: Address = HTTP,
         extras: Mapping[str, str] | None = None,
         data: InMemory | None = None,
+        tell: Tell | None = None,
     ) -> Genesis:
         """Checks everything before it writes anything. `extras` are more files, by name.
 
@@ -132,7 +134,7 @@ class RunFolder:
         short, the folder is either complete or known to hold nothing of value.
         """
         leftovers = self._get_leftovers()
-        task_setup = TaskSetup(task, data=data)
+        task_setup = TaskSetup(task, data=data, tell=tell)
         shards, roles, attacks = task_setup.deal_shards(), get_roles(task), get_attacks(task)
         task_setup.plan = carry_start_budgets(task_setup, shards)
         identities = {name: Identity.generate() for name in roles}

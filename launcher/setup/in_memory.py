@@ -5,19 +5,15 @@ The task's `data` setting is its fingerprint, by which a folder tells it from ot
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.form import Form
-from bqfl.qnn.data.overlap import Rows
-from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.raw import Raw
-from bqfl.qnn.data.samples import Dataset
 
 _PREFIX = "in-memory:"
 _HASHED_BLOCKS = 16  # so that no whole copy is made
@@ -47,7 +43,7 @@ class InMemory:
         if self._is_frame:
             kind, parts = "table" if self._labels is None else "rows", self._list_cells()
         else:
-            raw = self._read(None)
+            raw = self.read(None)
             kind = "images" if is_image(raw.inputs.shape[1:]) else "rows"
             parts = iter((raw.inputs, raw.schema, raw.pixel_range, raw.labels))
         for part in parts:
@@ -59,24 +55,17 @@ class InMemory:
                 hasher.update(repr(part).encode())
         return f"{_PREFIX}{hasher.hexdigest()[:16]}.{kind}"
 
-    def load(self, task: TaskSettings, seen: Iterable[Rows], like: ImageFormat | None) -> Dataset:
-        """As `load_own` does from a file."""
-        from bqfl.qnn.data.files import find_likeness, make_dataset, read_array
-
-        raw = self._read(task.label)
-        if images := find_likeness(raw, like):
-            form = Form(images.shape, pixel_range=images.pixel_range)
-            raw = read_array(self._samples, self._labels, form)
-        return make_dataset(raw, task.seed, seen)
-
-    def _read(self, label: str | None, ignore: Sequence[str] = ()) -> Raw:
+    def read(
+        self, label: str | None, form: Form | None = None, *, ignore: Sequence[str] = ()
+    ) -> Raw:
+        """As `read_file` does from a path."""
         from bqfl.qnn.data.files import read_array, read_frame
 
         if self._labels is None:
-            return read_frame(self._samples, label, ignore=ignore)
+            return read_frame(self._samples, label, form, ignore=ignore)
         if label is not None:
             raise UserError("data=(X, y) has its labels in y; drop label=, or give one DataFrame")
-        return read_array(self._samples, self._labels, ignore=ignore)
+        return read_array(self._samples, self._labels, form, ignore)
 
     def _list_cells(self) -> Iterator[object]:
         """As the reader sees them, so a column's type and the index make no difference."""

@@ -37,6 +37,7 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
 
     data: Annotated[str, _help(f"{', '.join(NAMES)}, or a path.")] = "mnist-sample"
     label: Annotated[str, _help("The column of a table that holds the labels.")] | None = None
+    ignore: Annotated[tuple[str, ...], _help("A column of a table to leave out; repeatable.")] = ()
     classes: Annotated[int, _help("Of a named data set: 8, or up to 10.", 2, 10)] | None = None
     strategy: Annotated[str, _help(f"How to train: {_list(SHIPPED[Strategy])}.")] = "grad"
     preset: Annotated[Preset, _help("A tuned set of the settings below.")] | None = None
@@ -105,13 +106,21 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
             close = difflib.get_close_matches(key, TaskSettings.__struct_fields__, n=1)
             cure = f"did you mean {close[0]}?" if close else "see `bqfl run --help`"
             raise UserError(f"there is no setting {key}; {cure}")
-        given[key] = value = to_plain(value)
+        value = to_plain(value)
+        given[key] = value = _name_columns(value) if key in ("label", "ignore") else value
         if isinstance(value, str | Path):
             text = str(value).lower() if key in _WORDS else str(value)
             text = str(MethodName.parse(text)) if key in _METHODS else text
-            given[key] = (text,) if key == "attack" else text
+            given[key] = (text,) if key in ("attack", "ignore") else text
     task = to_task(given)
     return {key: getattr(task, key) for key in given}
+
+
+def _name_columns(value: Any) -> Any:
+    """A column may go by a number."""
+    if isinstance(value, list):
+        return [_name_columns(item) for item in value]
+    return str(value) if type(value) is int else value
 
 
 def to_plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Loads a task's data, fills in the settings that depend on it, and deals it to the workers."""
 
+import functools
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,10 +12,12 @@ from bqfl.launcher.setup.in_memory import InMemory, is_in_memory
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data import splits
+from bqfl.qnn.data.form import Form
+from bqfl.qnn.data.names import fold
 from bqfl.qnn.data.overlap import Rows
-from bqfl.qnn.data.pixels import ImageFormat
 from bqfl.qnn.data.published import NAMES, load_published
 from bqfl.qnn.data.samples import Dataset, Samples
+from bqfl.qnn.errors import LearningError
 
 _PAPER_CLASS_COUNT = 8
 _IMAGE_QUBITS = 8
@@ -24,20 +27,35 @@ _TABLE_QUBITS = range(4, 11)
 def load_dataset(
     task: TaskSettings,
     seen: Iterable[Rows] = (),
-    like: ImageFormat | None = None,
+    start: Form | None = None,
     data: InMemory | None = None,
 ) -> Dataset:
-    if data:
-        return data.load(task, seen, like)
-    if is_in_memory(task.data):
-        raise UserError(f"{task.data} came from a program; give it to `bqfl.run` again, as data=")
+    """`start` is the form of the model that the task starts from, whose schema a table takes."""
     if task.data.lower() in NAMES:
         return load_published(task.data.lower(), task.classes or _PAPER_CLASS_COUNT)
-    if not Path(task.data).exists():
+    if is_in_memory(task.data) and not data:
+        raise UserError(f"{task.data} came from a program; give it to `bqfl.run` again, as data=")
+    if not (data or Path(task.data).exists()):
         raise UserError(f"{task.data} is no file or data set; try one of {', '.join(NAMES)}")
-    from bqfl.qnn.data.files import load_own
+    from bqfl.qnn.data.files import find_likeness, make_dataset, read_file
 
-    return load_own(Path(task.data), task.label, task.seed, seen, like=like)
+    read = data.read if data else functools.partial(read_file, Path(task.data))
+    if start is None:
+        return make_dataset(read(task.label, None, ignore=task.ignore), task.seed, seen)
+    if start.images:
+        raw = read(task.label, None, ignore=task.ignore)
+        if images := find_likeness(raw, start.images):
+            raw = read(None, Form(images.shape, pixel_range=images.pixel_range))
+        return make_dataset(raw, task.seed, seen)
+    try:
+        if used := [name for name in task.ignore if fold(name) in map(fold, start.columns)]:
+            raise LearningError(f"it takes column {used[0]!r}; drop that from --ignore")
+        raw = read(task.label, start)
+    except LearningError as error:
+        raise UserError(
+            f"the model of {task.start_from} does not fit this task: {error}, or drop --start-from"
+        ) from error
+    return make_dataset(raw, task.seed, seen)._replace(schema=start.schema)
 
 
 def fill_in(task: TaskSettings, dataset: Dataset) -> TaskSettings:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import get_attacks
+from bqfl.launcher.setup.decisions import Tell
 from bqfl.launcher.setup.in_memory import InMemory
 from bqfl.launcher.setup.members import PAY, Applicant, get_roles, make_member
 from bqfl.launcher.setup.methods import read_code
@@ -32,11 +33,17 @@ class TaskSetup:
     """A task's data, spec and plan, each worked out once. `task` has every default filled in."""
 
     def __init__(
-        self, task: TaskSettings, shared: Dataset | None = None, data: InMemory | None = None
+        self,
+        task: TaskSettings,
+        shared: Dataset | None = None,
+        data: InMemory | None = None,
+        tell: Tell | None = None,
     ) -> None:
         """`shared` holds a reference set to keep, in place of the task's data."""
         self._start = read_start(Path(task.start_from)) if task.start_from else None
         self.dataset = shared or _load_dataset(task, self._start, data)
+        if tell and not shared:
+            tell(self.dataset)
         reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
         self.reference = shared.train if shared else reference
         self.task = fill_in(task, self.dataset)
@@ -105,5 +112,4 @@ def _get_screening(strategy: Strategy) -> rules.Screening:
 def _load_dataset(task: TaskSettings, start: StartModel | None, data: InMemory | None) -> Dataset:
     if start is None:
         return load_dataset(task, data=data)
-    like = Form.of(start.spec, start.sample_shape).images
-    return load_dataset(task, start.read_seen(), like, data)
+    return load_dataset(task, start.read_seen(), Form.of(start.spec, start.sample_shape), data)

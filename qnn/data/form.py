@@ -23,7 +23,9 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, spec: Spec, shape: tuple[int, ...]) -> Self:
         inputs = spec.inputs
-        return cls(shape, spec.classes, inputs.columns, pixel_range=inputs.pixel_range)
+        return cls(
+            shape, spec.classes, inputs.columns, inputs.schema, inputs.layout, inputs.pixel_range
+        )
 
     @property
     def images(self) -> ImageFormat | None:

@@ -10,7 +10,10 @@ import zlib
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from numpy.lib.format import write_array_header_1_0
 from PIL import Image
 
@@ -33,6 +36,11 @@ def npz(compression=zipfile.ZIP_DEFLATED, **members):
     with zipfile.ZipFile(file := io.BytesIO(), "w", compression) as archive:
         for name, content in members.items():
             archive.writestr(f"{name}.npy", content)
+    return file.getvalue()
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO())
     return file.getvalue()
 
 
@@ -84,6 +92,8 @@ REFUSED = {
     "square.pgm": (b"P5 9000 9000 255 ", "9,000 x 9,000 pixels"),
     "icon.png": (picture("ICO", Image.new("RGB", (16, 16))), "not a readable image"),
     "cell.csv": (b"a,label\n1,x\n" + b"1" * 200_000 + b",y\n", "line 3: .*shorten the cell"),
+    "two.zip": (npz(a=b"1,a", b=b"2,b"), "not a plain archive of one table"),
+    "bzip2.zip": (npz(zipfile.ZIP_BZIP2, a=b"1,a"), "not a plain archive of one table"),
     # A pattern that backtracks would take the test's whole time limit over these.
     "digits.csv": (b"a,label\n1,x\n" + (b"1" * 130_000 + b"z,y\n") * 5, "free text"),
 }
@@ -129,6 +139,27 @@ def test_a_table_may_be_wider_than_the_longest_cell(tmp_path):
     assert read_file(tmp_path / "wide.csv", "1001").inputs.shape == (1, 1000)
 
 
+def test_a_table_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "_MEMORY_BYTES_FREE", 64 << 20)
+    wide = (b"1" * 1000 + b",") * 100 + b"a\n"
+    (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(wide * 20) * 100)
+    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 100)
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(1000, np.int32), ["x" * 100_000])
+    pq.write_table(pa.table({"label": repeated}), tmp_path / "text.parquet")
+    with xlsxwriter.Workbook(tmp_path / "corner.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        for place in ("A1", "CV100000"):
+            sheet.write(place, 1)
+    for name, complaint in {
+        "rows.csv.gz": "unpacks to more than the 64 MiB",
+        "line.csv.gz": "a line has over 8,388,608 characters",
+        "text.parquet": "unpacks to more than the 64 MiB",
+        "corner.xlsx": "needs over 64 MiB",
+    }.items():
+        with pytest.raises(LearningError, match=f"{name}.*{complaint}"):
+            read_file(tmp_path / name, None)
+
+
 def test_a_task_does_not_take_images_of_any_size(tmp_path):
     np.savez(tmp_path / "strips.npz", x=np.zeros((6, 1, 5000), np.uint8), y=[0, 1] * 3)
     with pytest.raises(LearningError, match="4,096 to a side"):
@@ -163,6 +194,9 @@ def test_what_other_parties_send_is_bounded(tmp_path, little_memory, monkeypatch
         ("a.npz", npz(x=npy((2, 2)) + bytes(4), y=npy((2,)) + bytes(2))),
         ("a-idx3.gz", gzip.compress(idx(1, 2, 2) + bytes(4), mtime=0)),
         ("a.csv", b'a,b,label\n1,"2",x\n3,4,y\n'),
+        ("a.csv.gz", gzip.compress(b"a,label\n1,x\n3,y\n", mtime=0)),
+        ("a.zip", npz(a=b"a,label\n1,x\n3,y\n")),
+        ("a.parquet", parquet(a=[1, 3], label=["x", "y"])),
         *((f"a.{form}", picture(form)) for form in ("png", "jpeg", "gif", "bmp", "webp")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

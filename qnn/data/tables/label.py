@@ -44,6 +44,8 @@ def guess_label(grid: Grid, ignored: Collection[int]) -> int:
     used = [index for index in indices if kinds[index] not in ("constant", "text")]
     possible = [index for index in used if kinds[index] in ("words", "codes")]
     likely = [index for index in possible if titles[index] in _KINDS | _OUTCOMES | _GRADES]
+    if "x" in titles.values():  # so y may be a coordinate
+        likely = [index for index in likely if titles[index] != "y"]
     wordy = [index for index in possible if kinds[index] == "words"]
     ends = (*used[:1], *used[-1:])
     if len(named) == 1 and (possible == named or (named[0] in ends and not likely)):

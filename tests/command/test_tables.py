@@ -1,0 +1,78 @@
+"""A table's schema is decided once, said aloud, and holds for every later file."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from msgspec.structs import replace
+
+from bqfl.launcher.deploy.handover import open_task
+from bqfl.launcher.deploy.party import Party
+from bqfl.launcher.errors import ERRORS
+from bqfl.ledger.codec import encode
+from bqfl.ledger.errors import RuleError
+from tests.support.clusters import bqfl_here
+
+SMALL = "--workers", 1, "--miners", 1, "--layers", 1, "--label", "ill", "--ignore", "odd one"
+TABLE = pd.DataFrame(
+    {
+        "id": range(61),
+        "weight": [np.nan, *np.random.default_rng(0).normal(70, 9, 60).round(1)],
+        "city": ["Oslo", *["Oslo", "Köln", "Rome"] * 20],
+        "odd one": 7,
+        "ill": ["maybe", *["yes", "no"] * 30],
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """(a run's folder, what `init` said)"""
+    folder = tmp_path_factory.mktemp("tables")
+    TABLE.to_csv(folder / "table.csv", index=False)
+    return folder / "run", bqfl_here(
+        "init", folder / "run", "--data", folder / "table.csv", *SMALL
+    )[1]
+
+
+def test_the_decisions_are_printed(made):
+    assert made[1].splitlines()[:6] == [
+        "read 61 samples, of which 12 are for testing",
+        "  label: column 'ill', with classes maybe, no, yes",
+        "  number features: weight",
+        "  category features: city (3 levels)",
+        "  gaps and rare categories, filled in: weight (1)",
+        "  left out: column 'id' (an id); column 'odd one' (--ignore)",
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_each_format_makes_the_same_task(made, tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"table.{suffix}"
+    (TABLE.to_excel if suffix == "xlsx" else TABLE.to_parquet)(path, index=False)
+    monkeypatch.setenv("BQFL_IGNORE", "'odd one'")  # as under Compose
+    bqfl_here("init", tmp_path / "run", "--data", path, *SMALL[:-2])
+    ours, theirs = (Party(run / "worker-0") for run in (made[0], tmp_path / "run"))
+    assert ours.genesis.plan == theirs.genesis.plan
+    assert ours.get_files(1).read_shard().digest() == theirs.get_files(1).read_shard().digest()
+
+
+def test_a_schema_from_another_party_must_fit_its_samples(made):
+    task = Party(made[0] / "worker-0").read_task(1)
+    inputs, (weight, city) = task.spec.inputs, task.spec.inputs.schema
+    open_task(task.plan, task.pack_reference(), Path())
+    for changes in (
+        {"schema": (weight,)},
+        {"schema": (weight, replace(city, levels=("Oslo",)))},
+        {"layout": replace(inputs.layout, label="weight")},
+    ):
+        spec = encode(replace(task.spec, inputs=replace(inputs, **changes)))
+        plan = replace(task.plan, task=replace(task.plan.task, learning=spec))
+        with pytest.raises(RuleError, match=r"schema does not match|other levels"):
+            open_task(plan, task.pack_reference(), Path())
+
+
+def test_ignore_needs_a_table(tmp_path):
+    with pytest.raises(ERRORS, match=r"--ignore .* a table"):
+        bqfl_here("init", tmp_path / "run", "--ignore", "id")
