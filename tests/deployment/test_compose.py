@@ -7,6 +7,7 @@ import socket
 import httpx
 import pytest
 
+import bqfl as api
 from bqfl.launcher.setup.hosts import on_loopback
 from bqfl.node.status.report import read_report
 from bqfl.node.storage.home import Home
@@ -22,10 +23,12 @@ class Project:
     def __init__(self):
         self.name = f"bqfl-test-{os.getpid()}"
         self.task = TASK
+        self.files = ["docker-compose.yml"]
 
     def __call__(self, *arguments):
         variables = {f"BQFL_{name.upper()}": str(value) for name, value in self.task.items()}
         environment = os.environ | variables | {"BQFL_IMAGE": "bqfl-test"}
+        environment["COMPOSE_FILE"] = ":".join(map(str, self.files))
         return shell("docker", "compose", "-p", self.name, *arguments, cwd=ROOT, env=environment)
 
     def get_container(self, name):
@@ -106,6 +109,25 @@ def test_up_trains_to_the_same_model_as_a_local_run_and_carries_on(compose, loca
 
     compose("stop")
     assert {compose.inspect(name)["State"]["ExitCode"] for name in NAMES} == {0}
+
+
+def test_own_methods_give_the_same_model_as_a_local_run(compose, tmp_path):
+    def name_methods(folder):
+        file = f"{folder}/own_methods.py"
+        return {
+            "strategy": f"{file}:Lion(beta=0.95)",
+            "defence": f"{file}:GeometricMedian",
+            "attack": f"{file}:Drift:worker-2",
+        }
+
+    mount = f"{ROOT}/examples/own_methods.py:/examples/own_methods.py:ro"
+    (tmp_path / "more.yml").write_text(json.dumps({"services": {"setup": {"volumes": [mount]}}}))
+    compose.files.append(tmp_path / "more.yml")
+    compose.task = TASK | name_methods("/examples")
+    compose("up", "--detach")
+    local = api.run(tmp_path / "run", **TASK, **name_methods(ROOT / "examples"))
+    last_line = f"finished 20 rounds: model {local.model_hash[:16]}"
+    wait_until(lambda: compose("logs").count(last_line) == 9, limit_s=400)
 
 
 def test_faults(compose):
