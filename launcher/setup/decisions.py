@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from bqfl.qnn.arrays import is_colour, is_image
+from bqfl.qnn.data.limits import show_shape
 from bqfl.qnn.data.samples import Dataset
 from bqfl.qnn.data.schema import Column
 
@@ -15,8 +17,17 @@ _LISTED_MAX = 24
 def describe_data(dataset: Dataset) -> Iterator[str]:
     """Nothing for data that left nothing to decide."""
     train, test, classes = len(dataset.train.labels), len(dataset.test.labels), dataset.classes
-    if dataset.layout or dataset.left_out:
-        yield f"read {train + test:,} samples, of which {test:,} are for testing"
+    shape = dataset.train.inputs.shape[1:]
+    if not (dataset.layout or dataset.left_out or dataset.pixel_range or is_colour(shape)):
+        return
+    yield f"read {train + test:,} samples, of which {test:,} are for testing"
+    if is_image(shape):
+        black, white = dataset.pixel_range or (0, 255)
+        yield f"  classes: {shorten(classes, ', ')}"
+        yield (
+            f"  images: {show_shape(shape[:2])} in {'colour' if is_colour(shape) else 'grey'}, "
+            f"with black at {black:g} and white at {white:g}"
+        )
     if layout := dataset.layout:
         yield f"  label: column {layout.label!r}, with classes {shorten(classes, ', ')}"
         for kind in dict.fromkeys(column.kind for column in dataset.schema):
@@ -24,8 +35,7 @@ def describe_data(dataset: Dataset) -> Iterator[str]:
             yield f"  {kind} features: {shorten(columns, ', ')}"
         if gaps := _count_gaps(dataset):
             yield f"  gaps and rare categories, filled in: {shorten(gaps, ', ')}"
-    if dataset.layout or dataset.left_out:
-        yield f"  left out: {shorten(dataset.left_out, '; ') or 'nothing'}"
+    yield f"  left out: {shorten(dataset.left_out, '; ') or 'nothing'}"
 
 
 def shorten(parts: Sequence[str], separator: str) -> str:

@@ -54,7 +54,8 @@ def deep(tmp_path, monkeypatch):
 
 
 def test_one_dim_image_stays_dim_at_prediction(deep, tmp_path):
-    bqfl_here("init", "run", *FEW, *SMALL, "--data", "deep.npz", "--encoding", "mean")
+    _, said = bqfl_here("init", "run", *FEW, *SMALL, "--data", "deep.npz", "--encoding", "mean")
+    assert "28 x 28 in colour, with black at 0 and white at 4095" in said
     dim, expected = DEEP[0] // 4, COLOUR[:1] // 4
     with open_chain("run") as chain:
         for given in (dim, dim[None], dim.transpose(2, 0, 1)[None], expected):
