@@ -119,7 +119,7 @@ class _Runner:
         return [(run.trial, outcomes[run.key]) for run in runs]
 
     def _prepare(self, trial: Trial) -> _Run:
-        packed = self._packer.pack(task := trial.task)
+        packed = self._packer.pack(task := trial.task, trial.data)
         how = trial.is_real, trial.absent, trial.checkpoints, self._session.device
         key = _hash(self._session.code, packed.settings, how)
         return _Run(trial, to_settings(task), packed, key)

@@ -15,6 +15,7 @@ from bqfl.launcher.research.steps import walk_commits
 from bqfl.launcher.setup.continuation import Request
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.folder import RunFolder
+from bqfl.launcher.setup.in_memory import InMemory
 from bqfl.launcher.setup.settings import TaskSettings, to_settings
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.qnn.engine.backend import Device
@@ -31,6 +32,7 @@ class Trial(NamedTuple):
     checkpoints: int = 1
     cell: Mapping[str, Any] = {}  # the settings that its row of a table shows
     idle: tuple[str, ...] = ()  # those of them that have no effect on it
+    data: InMemory | None = None  # if its settings name no file or data set
 
     @property
     def task(self) -> TaskSettings:
@@ -44,13 +46,13 @@ class Trial(NamedTuple):
 
 def check_setup(trial: Trial) -> None:
     """Raises what `bqfl run` would before it starts a node."""
-    task_setup = TaskSetup(trial.task)
+    task_setup = TaskSetup(trial.task, data=trial.data)
     task_setup.deal_shards()
     _ = task_setup.plan
 
 
 def run_simulated(trial: Trial) -> tuple[Trial, RunRecord]:
-    task_setup = TaskSetup(trial.task)
+    task_setup = TaskSetup(trial.task, data=trial.data)
     world = simulate(task_setup, trial.absent)
     commits = max((process.disk.commits for process in world.processes.values()), key=len)
     examiner = Examiner(task_setup.classifier, task_setup.dataset.test)
@@ -64,7 +66,7 @@ def run_simulated(trial: Trial) -> tuple[Trial, RunRecord]:
 def run_real(trial: Trial, path: Path, device: Device) -> RunRecord:
     """The homes are made at `path`, and stay there until the run ends, so that it can resume."""
     path.mkdir(exist_ok=True)
-    with launch(RunFolder(path), Request(trial.task), device=device) as launched:
+    with launch(RunFolder(path), Request(trial.task, data=trial.data), device=device) as launched:
         run_to_end(launched, (), SilentView())
     record = record_folder(path, trial.checkpoints)
     shutil.rmtree(path)

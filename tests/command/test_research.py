@@ -11,7 +11,7 @@ from bqfl.launcher.research.experiments import EXPERIMENTS
 from bqfl.launcher.research.experiments.sweep import Sweep
 from bqfl.launcher.research.figures import draw_learning, draw_stake
 from bqfl.launcher.research.measured import record_folder
-from bqfl.launcher.research.runner import Trial, run_simulated, run_trials
+from bqfl.launcher.research.runner import Resources, Trial, run_simulated, run_trials
 from tests.support.clusters import bqfl
 
 SMALL = {"workers": 3, "miners": 1, "classes_per_worker": 6, "qubits": 4, "layers": 2, "rounds": 4}
@@ -64,7 +64,7 @@ def check_report(folder):
 
 def test_an_experiment_resumes(tmp_path):
     trials, lines = [Trial("group", "label", SMALL | {"seed": seed}) for seed in (0, 1)], []
-    (first,) = run_trials(trials[:1], tmp_path, lines.append)
+    (first,) = run_trials(trials[:1], tmp_path, lines.append, Resources(jobs=1))
     results = run_trials(trials, tmp_path, lines.append)
     assert "2 runs, of which 1 are done already" in lines and len(lines) == 4
     assert results[0] == first and results[1][1].model_hash != first[1].model_hash

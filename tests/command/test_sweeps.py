@@ -10,6 +10,7 @@ import ssl
 import statistics
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from bqfl.launcher.research.compute.jobs import Session
 from bqfl.launcher.research.compute.parcels import NAMED_DATA, Packer, unpack
 from bqfl.launcher.research.sweeps.reading import make_grid, read_grid
 from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.launcher.setup.start_model import read_start
 from bqfl.qnn.data import published
 from tests.support.clusters import ROOT, bqfl_here, wait_until
 
@@ -171,13 +173,16 @@ def test_a_real_cluster_gives_the_same_results_though_a_worker_is_killed(here, s
         address = json.loads(found.read_text())["address"]
         worker = "worker", address, "--nthreads", "1", "--no-nanny"
         doomed = start("doomed", *worker, STUCK=str(stuck))
-        Path("grid.toml").write_text(SWEEP.replace("0.5, -1", "0.5"))
-        sweep = thread.submit(bqfl.sweep, "grid.toml", out="remote", scheduler=address)
+        data = ["table.csv", pandas.read_csv("table.csv", float_precision="round_trip")]
+        settings = tomllib.loads(SWEEP) | {"attack.by": 0.5, "grid": {"data": data}}
+        del settings["data"]
+        sweep = thread.submit(bqfl.sweep, out="remote", scheduler=address, **settings)
         wait_until(lambda: sweep.done() or (stuck.exists() and stuck.read_text()))
         child = psutil.Process(int(stuck.read_text()))
         doomed.kill()
         start("heir", *worker)
-        assert sweep.result().runs == swept[1][:2]
+        remote, local = (pandas.DataFrame(runs) for runs in (sweep.result().runs, swept[1][:2] * 2))
+        assert remote.drop(columns="data").equals(local.drop(columns="attack.by"))
         wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
         (other := tmp_path / "heir/other/jax-0.1.dist-info").mkdir(parents=True)
@@ -209,6 +214,25 @@ def test_the_labels_beside_an_idx_file_count_as_its_contents(tmp_path):
             Packer().pack(TaskSettings(data=str(p))).settings["data"] for p in (images, tmp_path)
         }
     assert len(copies) == 4
+
+
+def test_a_run_to_start_from_travels_without_its_keys(tmp_path):
+    folder = tmp_path / "run"
+    bqfl_here(
+        "init", folder, "--workers=2", "--miners=0", "--split=iid", "--network=small"
+    )
+    packer, task = Packer(), TaskSettings(start_from=str(folder))
+    packed = packer.pack(task)
+    (parcel,) = packer.get_parcels(packed).values()
+    unpack(parcel, tmp_path / "worker")
+    ours, theirs = (
+        read_start(folder),
+        read_start(tmp_path / "worker" / packed.settings["start_from"]),
+    )
+    assert ours.spec == theirs.spec and (ours.parameters == theirs.parameters).all()
+    sizes = [sorted(len(rows.inputs) for rows in each.read_seen()) for each in (ours, theirs)]
+    assert sizes[0] == sizes[1] and len(sizes[0]) == 3
+    assert {path.suffix for path in (tmp_path / "worker").rglob("*") if path.is_file()} == {".npz"}
 
 
 def test_a_cell_goes_without_the_settings_that_have_no_effect_in_it():

@@ -14,7 +14,7 @@ import msgspec
 from bqfl.launcher.errors import ERRORS
 from bqfl.launcher.research.compute.code import Code
 from bqfl.launcher.research.compute.jobs import Answer, Failure, Job, Refusal, Session
-from bqfl.launcher.research.compute.parcels import NAMED_DATA
+from bqfl.launcher.research.compute.parcels import NAMED_DATA, unpack_in_memory
 from bqfl.qnn.engine.backend import use_device, writing_compiled
 from bqfl.qnn.user_code import load_module
 
@@ -51,7 +51,7 @@ def _answer(session: Session, job: Job, folder: Path) -> Answer:
     answer: Answer
     try:
         with writing_compiled(folder / "compiled"):  # most runs share their programs
-            answer = _carry_out(session, job)
+            answer = _carry_out(session, job, folder)
     except ERRORS as error:
         answer = Failure(str(error))
     except (Exception, SystemExit) as error:
@@ -73,11 +73,12 @@ def _find_refusal(session: Session) -> Refusal | None:
     return None
 
 
-def _carry_out(session: Session, job: Job) -> bytes:
+def _carry_out(session: Session, job: Job, folder: Path) -> bytes:
     from bqfl.launcher.research import trials  # imports JAX, so the device is chosen first
 
     load_module.cache_clear()  # or a global in the user's file would pass from run to run
     trial = trials.Trial("", "", job.settings, bool(job.homes), job.absent, job.checkpoints)
+    trial = trial._replace(data=unpack_in_memory(job.settings["data"], folder))
     if job.is_check:
         trials.check_setup(trial)
         return b""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 _PACKAGES = ("launcher", "ledger", "node", "qnn")
 _LIBRARIES = (
     *("numpy", "scipy", "jax", "jaxlib", "optax"),
-    *("tensorcircuit-ng", "tensornetwork-ng", "dp-accounting", "pillow"),
+    *("tensorcircuit-ng", "tensornetwork-ng", "dp-accounting", "pillow", "pyarrow"),
 )
 _SOURCE_SUFFIXES = (".py", ".npz")  # the bundled sample counts too
 _SHOWN_MAX = 3

@@ -5,6 +5,7 @@ contents do, and do not change when the originals only move.
 """
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bqfl.launcher.errors import UserError
+from bqfl.launcher.setup.in_memory import InMemory, is_in_memory
 from bqfl.launcher.setup.methods import move_code
 from bqfl.launcher.setup.settings import TaskSettings, to_settings
 from bqfl.launcher.setup.start_model import read_start
@@ -21,6 +23,7 @@ from bqfl.qnn.data.limits import read_whole
 from bqfl.qnn.data.listing import list_files
 
 NAMED_DATA = "named"  # the folder that stands for the cache of named data sets
+_IN_MEMORY = "in-memory"
 
 Files = dict[str, bytes]  # by relative path
 
@@ -44,7 +47,7 @@ class Packer:
         self._copies: dict[str, str] = {}
         self._parcels: dict[str, bytes] = {}  # by copy, or by the name of a data set
 
-    def pack(self, task: TaskSettings) -> Packed:
+    def pack(self, task: TaskSettings, data: InMemory | None = None) -> Packed:
         originals = {}
 
         def copy(path: str, read: Callable[[Path], Files]) -> str:
@@ -54,7 +57,11 @@ class Packer:
             return self._copies[path]
 
         task = move_code(task, lambda path: copy(path, _read_code))
-        if task.data.lower() not in published.NAMES:
+        if data:  # whose name is its hash already
+            if data.name not in self._parcels:
+                self._parcels[data.name] = _encode(_IN_MEMORY, {data.name: pickle.dumps(data)})
+            originals[data.name] = data.name
+        elif task.data.lower() not in published.NAMES:
             task = replace(task, data=copy(task.data, _read_data))
         if task.start_from:
             task = replace(task, start_from=copy(task.start_from, _read_start))
@@ -83,6 +90,11 @@ def unpack(parcel: bytes, folder: Path) -> None:
     for name, content in msgspec.msgpack.decode(parcel, type=dict[str, memoryview]).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+
+
+def unpack_in_memory(name: str, folder: Path) -> InMemory | None:
+    """The client's arrays or DataFrame, if the task's data of that `name` is such."""
+    return pickle.loads((folder / _IN_MEMORY / name).read_bytes()) if is_in_memory(name) else None
 
 
 def _encode(folder: str, files: Files) -> bytes:

@@ -8,6 +8,7 @@ from bqfl.launcher.errors import ERRORS, UserError
 from bqfl.launcher.research.sweeps.method_settings import fold_method_settings
 from bqfl.launcher.research.trials import Trial
 from bqfl.launcher.setup.defaults import NoEffect, resolve
+from bqfl.launcher.setup.in_memory import InMemory
 from bqfl.launcher.setup.settings import TaskSettings, check_settings, to_settings
 
 Axes = Mapping[str, Sequence[Any]]
@@ -32,6 +33,7 @@ class Grid(NamedTuple):
     fixed: Mapping[str, Any]
     axes: Axes
     seeds: Sequence[int]
+    data: Mapping[str, InMemory] = {}  # by the names that stand for them in the settings
 
     def get_cells(self) -> list[Cell]:
         cells = [
@@ -53,11 +55,17 @@ class Grid(NamedTuple):
         ]
 
     def get_trials(self, group: str = "", label: str = "", **how: Any) -> Iterator[Trial]:
-        for values, settings, _, idle in self.get_cells():
+        for values, settings, task, idle in self.get_cells():
             name = label or describe({k: v for k, v in values.items() if k not in idle})
             for seed in self.seeds:
                 yield Trial(
-                    group, name, settings | {"seed": seed}, cell=values, idle=tuple(idle), **how
+                    group,
+                    name,
+                    settings | {"seed": seed},
+                    cell=values,
+                    idle=tuple(idle),
+                    data=self.data.get(task.data),
+                    **how,
                 )
 
 

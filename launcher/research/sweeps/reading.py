@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.research.sweeps.grid import Grid
-from bqfl.launcher.setup.settings import TaskSettings, check_settings
+from bqfl.launcher.setup.in_memory import InMemory
+from bqfl.launcher.setup.settings import TaskSettings, check_settings, to_plain
 from bqfl.node.storage.files import read_toml
 
 RUNS_MAX = 10_000
@@ -34,8 +33,19 @@ def make_grid(grid: object, settings: Mapping[str, Any]) -> Grid:
     """`seeds` may be among the fixed `settings`. So may `seed`, or it may be in the grid."""
     if not isinstance(grid, Mapping):
         raise UserError("the grid takes a list of values for each setting, as in layers = [4, 8]")
-    axes = {name: _list_values(name, values) for name, values in _flatten(grid)}
-    fixed = {name: _to_plain(value) for name, value in _flatten(settings)}
+    data: dict[str, InMemory] = {}
+
+    def read(name: str, value: Any) -> Any:
+        if isinstance(value, str | Path | None):
+            return None if value == _DEFAULT else value
+        if name == "data":
+            held = InMemory(value)
+            data[held.name] = held
+            return held.name
+        return str(value) if name == "label" else to_plain(value)  # a column may be called 0
+
+    axes = {n: [read(n, each) for each in _list_values(n, values)] for n, values in _flatten(grid)}
+    fixed = {name: read(name, value) for name, value in _flatten(settings)}
     seeds = _take_seeds(fixed, axes)
     if twice := fixed.keys() & axes.keys():
         raise UserError(f"{min(twice)} is both fixed and in the grid; keep one of them")
@@ -48,7 +58,7 @@ def make_grid(grid: object, settings: Mapping[str, Any]) -> Grid:
     for name, value in fixed.items():
         if isinstance(value, list) and not isinstance(getattr(_USUAL, name, ()), tuple):
             raise UserError(f"{name} is fixed, so it takes one value; move a list to the grid")
-    return Grid(fixed, axes, [check_settings({"seed": seed})["seed"] for seed in seeds])
+    return Grid(fixed, axes, [check_settings({"seed": seed})["seed"] for seed in seeds], data)
 
 
 def _flatten(table: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
@@ -65,16 +75,10 @@ def _flatten(table: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
 def _list_values(name: str, values: object) -> list[Any]:
     if isinstance(values, str | bytes | set) or not isinstance(values, Iterable):
         raise UserError(f"{name} is in the grid, so it takes a list; or make it a fixed setting")
-    listed = [_to_plain(value) for value in itertools.islice(values, RUNS_MAX + 1)]
+    listed = list(itertools.islice(values, RUNS_MAX + 1))
     if not listed:
         raise UserError(f"{name} has no values in the grid; give it at least one")
     return listed
-
-
-def _to_plain(value: Any) -> Any:
-    if isinstance(value, str) and value == _DEFAULT:
-        return None
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _take_seeds(fixed: dict[str, Any], axes: dict[str, list[Any]]) -> Sequence[Any]:
