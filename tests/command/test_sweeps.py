@@ -218,9 +218,7 @@ def test_the_labels_beside_an_idx_file_count_as_its_contents(tmp_path):
 
 def test_a_run_to_start_from_travels_without_its_keys(tmp_path):
     folder = tmp_path / "run"
-    bqfl_here(
-        "init", folder, "--workers=2", "--miners=0", "--split=iid", "--network=small"
-    )
+    bqfl_here("init", folder, "--workers=2", "--miners=0", "--split=iid", "--network=small")
     packer, task = Packer(), TaskSettings(start_from=str(folder))
     packed = packer.pack(task)
     (parcel,) = packer.get_parcels(packed).values()

@@ -1,5 +1,6 @@
 """Spreads jobs over a Dask cluster: this machine's cores, or the workers of any scheduler."""
 
+import asyncio
 import contextlib
 import itertools
 import logging
@@ -113,6 +114,7 @@ def open_cluster(
             _connect(scheduler or stack.enter_context(_start_local(jobs or CPU_COUNT)))
         )
         stack.callback(_stop, client, session)
+        client.sync(_ignore_stray_timeouts)
         try:
             cluster = Cluster(client, session, jobs if scheduler else None)
             if scheduler:
@@ -132,6 +134,16 @@ def _connect(address: str | distributed.SpecCluster) -> distributed.Client:
             f"cannot reach a Dask scheduler at {address} ({error}); "
             "give the address that `dask scheduler` prints"
         ) from error
+
+
+async def _ignore_stray_timeouts() -> None:
+    """Dask batches messages on a timer. One that fires as its loop closes would be printed."""
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), TimeoutError):
+            loop.default_exception_handler(context)
+
+    asyncio.get_running_loop().set_exception_handler(handle)
 
 
 def _stop(client: distributed.Client, session: Session) -> None:
