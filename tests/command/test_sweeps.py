@@ -173,7 +173,7 @@ def test_a_real_cluster_gives_the_same_results_though_a_worker_is_killed(here, s
         address = json.loads(found.read_text())["address"]
         worker = "worker", address, "--nthreads", "1", "--no-nanny"
         doomed = start("doomed", *worker, STUCK=str(stuck))
-        data = ["table.csv", pandas.read_csv("table.csv", float_precision="round_trip")]
+        data = ["table.csv", pandas.read_csv("table.csv")]
         settings = tomllib.loads(SWEEP) | {"attack.by": 0.5, "grid": {"data": data}}
         del settings["data"]
         sweep = thread.submit(bqfl.sweep, out="remote", scheduler=address, **settings)
