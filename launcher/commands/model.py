@@ -19,13 +19,15 @@ _RUNNERS_UP = 2
 def predict(path: Path, file: Path, task: int | None, height: int | None, as_json: bool) -> None:
     """Classify FILE with the chain's latest model, or an earlier one.
 
-    FILE is an image, a folder of images, a CSV table, or an .npz, .npy or IDX file.
+    FILE is an image, a folder of images, a table, or an .npz, .npy or IDX file.
     """
     from bqfl.qnn.prediction import rank
 
     with open_chain(path, task, height) as chain:
         raw = chain.read(file)
         rankings = rank(chain.classes, chain.predict(raw).probabilities)
+    for warning in raw.warnings:
+        click.echo(f"warning: {warning}", err=True)
     if as_json:
         predictions = [
             {

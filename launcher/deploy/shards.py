@@ -11,6 +11,7 @@ from bqfl.launcher.deploy.handover import SharedTask
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.budgets import check_promises
+from bqfl.launcher.setup.decisions import shorten
 from bqfl.node.process.budget import Budget
 from bqfl.node.storage.task_files import write_samples
 from bqfl.qnn.data.files import read_file
@@ -24,8 +25,6 @@ from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.sources import read_test_part
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.spec import Spec
-
-_LISTED_MAX = 12
 
 
 class Source(NamedTuple):
@@ -64,7 +63,8 @@ def read_shard(source: Source, task: SharedTask, party: Party | None = None) -> 
     lines = [
         f"read {len(shard.labels):,} samples from {source.data}{column}",
         f"  by class: {describe_classes(shard, spec)}",
-        f"  left out: {_list(left_out) or 'nothing'}",
+        f"  left out: {shorten(left_out, '; ') or 'nothing'}",
+        *(f"warning: {warning}" for warning in raw.warnings),
     ]
     return Reading(shard, lines)
 
@@ -175,8 +175,3 @@ def _read_kept(path: Path, party: Party) -> Raw | None:
         if found == files.shard_path.resolve() or found.parent == files.used_path.resolve():
             return name_labels(path, Samples.load(path), party.read_task(number).form)
     return None
-
-
-def _list(parts: Sequence[str]) -> str:
-    more = [f"{len(parts) - _LISTED_MAX} more"] if len(parts) > _LISTED_MAX else []
-    return "; ".join([*parts[:_LISTED_MAX], *more])

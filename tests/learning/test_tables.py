@@ -327,6 +327,19 @@ def test_a_programs_rows_may_have_words_and_unseen_categories(clinic, samples):
     np.testing.assert_array_equal(read_array(samples, None, clinic).inputs, [[60, 1, 2, NAN]])
 
 
+def test_a_column_that_is_spelled_otherwise_is_named(clinic):
+    assert not read_frame(PEOPLE, None, clinic).warnings
+    (warning,) = read_frame(PEOPLE.assign(city="NYC"), None, clinic).warnings
+    assert "column 'city', such as 'NYC', are new" in warning
+
+
+@pytest.mark.parametrize(("cell", "number"), [(9.258, 9.258), ("9.258", 9258)])
+def test_a_workbooks_text_has_a_locale_and_its_numbers_have_none(tmp_path, cell, number):
+    frame = pd.DataFrame({"a": ["0,5", "1,5"], "b": [cell, 7], "label": ["x", "y"]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_file(tmp_path / "a.xlsx", None).inputs[0].tolist() == [0.5, number]
+
+
 def test_labels_may_come_beside_a_frame(people, clinic):
     for form in (None, clinic):
         raw = read_array(PEOPLE.drop(columns="ill"), PEOPLE["ill"], form)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.names import fold, spell
 from bqfl.qnn.data.tables.cells import is_value
-from bqfl.qnn.data.tables.grid import Cells, Grid, Marks
+from bqfl.qnn.data.tables.grid import Cells, Grid
 from bqfl.qnn.data.tables.header import Hints
 from bqfl.qnn.data.tables.limits import TableLimits
 from bqfl.qnn.data.tables.text import parse_text, read_text
@@ -75,7 +75,7 @@ def _read_workbook(path: Path, hints: Hints) -> Grid:
             f"{path} is damaged, has a password, or needs over {limits.bytes_max >> 20:,} MiB to "
             "open; save its table as CSV UTF-8"
         )
-    grid.place_word, grid.marks = "row", Marks()
+    grid.place_word = "row"
     grid.left_out += filter(None, [other_sheets.strip()])
     return _drop_furniture(grid)
 

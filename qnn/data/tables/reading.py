@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.form import Form
-from bqfl.qnn.data.names import fold, fold_value
+from bqfl.qnn.data.names import fold, fold_value, spell
 from bqfl.qnn.data.raw import Raw
 from bqfl.qnn.data.schema import Column, Layout
 from bqfl.qnn.data.tables.cells import BOOLEANS
 from bqfl.qnn.data.tables.features import LEVEL_ROWS_MIN, decide
 from bqfl.qnn.data.tables.formats import add_labels, read_grid
-from bqfl.qnn.data.tables.grid import Grid
+from bqfl.qnn.data.tables.grid import Grid, sample
 from bqfl.qnn.data.tables.header import Hints
 from bqfl.qnn.data.tables.label import find_column, guess_label
 from bqfl.qnn.data.tables.matching import match_columns
@@ -79,8 +79,11 @@ def read_table(source: Any, form: Form, label: str | None, is_labelled: bool = T
     read = {index, *indices}
     grid.left_out += (f"column {t!r}" for other, t in enumerate(grid.titles) if other not in read)
     features = dict(zip(indices, schema, strict=True))
+    warnings = tuple(filter(None, (_doubt(grid, *feature) for feature in features.items())))
     inputs = _read_features(grid, features, "; correct it", np.float32 if form.schema else float)
-    return _to_raw(grid, inputs, schema, labels, index)._replace(columns=form.columns)
+    return _to_raw(grid, inputs, schema, labels, index)._replace(
+        columns=form.columns, warnings=warnings
+    )
 
 
 def _take_labels(grid: Grid, index: int, classes: Sequence[str]) -> Words:
@@ -124,11 +127,8 @@ def _is_small_and_whole(values: Array) -> bool:
 
 def _read_feature(grid: Grid, index: int, column: Column, cure: str) -> Array:
     cells = grid.columns[index]
-    if column.kind == "category":
-        places = {fold_value(level): place for place, level in enumerate(column.levels)}
-        return read_words(cells).look_up(places)
-    if column.kind == "boolean":
-        return read_words(cells).look_up(_TRUTHS)
+    if meanings := _get_meanings(column):
+        return read_words(cells).look_up(meanings)
     if column.kind == "date":
         values = read_dates(cells, column.is_day_first)
         doubt = "may have the day or the month first; write dates as 2024-01-31"
@@ -147,6 +147,27 @@ def _read_feature(grid: Grid, index: int, column: Column, cure: str) -> Array:
         wanted = f"is in {column.unit}" if column.unit else "has plain numbers"
         raise grid.blame(row, index, f"is in {values.unit}, and the task's column {wanted}{cure}")
     return values.floats
+
+
+def _get_meanings(column: Column) -> dict[str, int]:
+    if column.kind == "boolean":
+        return _TRUTHS
+    return {fold_value(level): place for place, level in enumerate(column.levels)}
+
+
+def _doubt(grid: Grid, index: int, column: Column) -> str:
+    """A few unseen values are normal. Most of them mean another spelling, such as M for male."""
+    if not (meanings := _get_meanings(column)):
+        return ""
+    words = read_words(sample(grid.columns[index]))
+    is_unseen = np.isnan(words.look_up(meanings)) & (words.codes >= 0)
+    if 2 * is_unseen.sum() <= words.count_each().sum():
+        return ""
+    return (
+        f"most values of column {column.name!r}, such as "
+        f"{words.names[words.codes[is_unseen][0]]!r:.70}, are new to the task and count as gaps; "
+        f"it knows {spell(', '.join(column.levels or BOOLEANS[0])):.200}"
+    )
 
 
 def _repeats(values: Array, labels: Words) -> bool:

@@ -22,9 +22,16 @@ def print_sheet(path: str) -> None:
     sheet = max(map(workbook.get_sheet_by_name, names), key=lambda s: s.height * s.width)
     print(f"every sheet but {sheet.name!r}, the largest" if len(names) > 1 else "")
     if sheet.height:
-        # With no line breaks in cells, each line has its row's number.
-        rows = ([str(cell).replace("\n", " ") for cell in row] for row in sheet.iter_rows())
-        csv.writer(sys.stdout).writerows(rows)
+        csv.writer(sys.stdout).writerows(map(_to_text, row) for row in sheet.iter_rows())
+
+
+def _to_text(cell: object) -> str:
+    """A true number must not look like 1.234, which as text may be over a thousand. With no line
+    breaks in cells, each line has its row's number."""
+    text = str(cell)
+    if isinstance(cell, float) and abs(cell) < 1000 and text[-4:-3] == ".":
+        return f"{cell:.5e}"
+    return text.replace("\n", " ")
 
 
 if __name__ == "__main__":

@@ -136,6 +136,7 @@ class _Reader:
 
     def add(self, block: str) -> None:
         count = block.count("\n")
+        self._limits.add_rows(count, self._kept)  # blank ones too, which take time
         if columns := self._read_regular(block, count):
             lines = np.arange(self._line, self._line + count)
         else:
@@ -145,7 +146,6 @@ class _Reader:
                 pa.array([row.cells[index] or None for row in rows], pa.string())
                 for index in range(self._kept)
             ]
-        self._limits.add_rows(len(lines), self._kept)
         self.blocks.append(columns)
         self.lines.append(lines)
         self._line += count

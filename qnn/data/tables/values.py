@@ -78,9 +78,7 @@ def read_words(cells: Cells, known: Iterable[str] = ()) -> Words:
 def find_marks(cells: Cells, doubted: str) -> Marks:
     """A file's, from some of its cells. `doubted` are those that its separator leaves open."""
     shown = [mark for mark in ".," if _count_showing(cells, mark)]
-    return (
-        Marks(shown[0]) if len(shown) == 1 else Marks(".", ".," if shown and doubted else doubted)
-    )
+    return Marks(shown[0]) if len(shown) == 1 else Marks(".", ".," if shown else doubted)
 
 
 def read_numbers(cells: Cells, marks: Marks) -> Values:
