@@ -151,7 +151,7 @@ class _Runner:
         for key, answer in cluster.run(jobs):
             trial, _, packed, _ = cells[key]
             if isinstance(answer, Refusal):
-                raise UserError(answer.cause)
+                raise UserError(str(answer))
             if isinstance(answer, Failure):
                 raise UserError(f"{trial.title} cannot run: {packed.restore(answer.cause)}")
 
@@ -162,7 +162,7 @@ class _Runner:
 
     def _keep(self, run: _Run, answer: Answer) -> RunRecord | Failure:
         if isinstance(answer, Refusal):
-            raise UserError(answer.cause)
+            raise UserError(str(answer))
         if isinstance(answer, Failure):
             return Failure(run.packed.restore(answer.cause))
         write_whole(self._folder / f"{run.key}.json", answer)

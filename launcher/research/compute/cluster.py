@@ -24,7 +24,7 @@ _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1 TB",  # parcels are meant to be in it
     "distributed.worker.profile.enabled": False,  # it would sample threads that only wait
 }
-_DASK_LOG = logging.getLogger("distributed")
+_DASK_LOGS = ("distributed", "distributed.client")  # they would repeat our errors, with tracebacks
 _INSTALL = "install there the BQFL that you have here, and start it again"
 
 
@@ -83,9 +83,9 @@ class Cluster:
 
 
 def _work(session: Session, job: Job, *parcels: bytes) -> Answer:
-    answer = do_job(session, job, *parcels)
-    if isinstance(answer, Refusal):
-        return Refusal(f"the Dask worker {distributed.get_worker().address} {answer.cause}")
+    answer, worker = do_job(session, job, *parcels), distributed.get_worker()
+    if isinstance(answer, Refusal) and not isinstance(worker, _Worker):
+        return answer._replace(machine=f"the Dask worker {worker.address}")
     return answer
 
 
@@ -108,8 +108,9 @@ def open_cluster(
     """Runs at most `jobs` at once. Leaving stops all that still run."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(_CONFIG))
-        stack.callback(_DASK_LOG.setLevel, _DASK_LOG.level)
-        _DASK_LOG.setLevel(logging.CRITICAL)
+        for log in map(logging.getLogger, _DASK_LOGS):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
         client = stack.enter_context(
             _connect(scheduler or stack.enter_context(_start_local(jobs or CPU_COUNT)))
         )

@@ -36,6 +36,10 @@ class Refusal(NamedTuple):
     """Why a machine can do none of a session's jobs."""
 
     cause: str
+    machine: str = "this machine"
+
+    def __str__(self) -> str:
+        return f"{self.machine} {self.cause}"
 
 
 Answer = bytes | Failure | Refusal  # a `RunRecord` as JSON, or no bytes for a passed check
