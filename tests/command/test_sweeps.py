@@ -191,6 +191,11 @@ def test_a_real_cluster_gives_the_same_results_though_a_worker_is_killed(here, s
             client.run(exec, "import sys; sys.path.insert(0, 'other')")
         with pytest.raises(UserError, match=r"worker tcp://\S+ has other code \(jax 0.1, not "):
             bqfl.sweep("grid.toml", out="refused", scheduler=address)
+        with distributed.Client(address, set_as_default=False) as client:
+            forget = "{name: None for name in sys.modules if name.startswith('bqfl')}"
+            client.run(exec, f"import sys; sys.modules.update({forget})", {})
+        with pytest.raises(UserError, match=r"worker tcp://\S+ has other code \(.*bqfl"):
+            bqfl.sweep("grid.toml", out="refused", scheduler=address)
 
 
 def test_a_named_data_set_travels(tmp_path, monkeypatch):

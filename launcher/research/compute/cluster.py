@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +35,6 @@ class Cluster:
     def __init__(self, client: distributed.Client, session: Session, jobs: int | None) -> None:
         self._client = client
         self._session = session
-        self._sent_session = client.submit(Session, *session, pure=False)  # once, not in each job
         self._jobs = jobs
         self._parcels: dict[str, distributed.Future[bytes]] = {}
 
@@ -66,6 +66,11 @@ class Cluster:
         for future, result in running:
             yield future.key[-1], _get_answer(future, result)
             running.update(itertools.islice(waiting, 1))
+
+    @functools.cached_property
+    def _sent_session(self) -> distributed.Future[Session]:
+        """Sent once, and only after `check_code`: a task that a worker cannot import ends it."""
+        return self._client.submit(Session, *self._session, pure=False)
 
     def _submit(self, key: str, job: Job, parcels: Parcels) -> distributed.Future[Answer]:
         # A parcel is a task, which the scheduler keeps. Scattered data would die with its worker.
