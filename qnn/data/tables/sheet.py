@@ -28,7 +28,7 @@ def print_sheet(path: str) -> None:
 def _to_text(cell: object) -> str:
     """A true number must not look like 1.234, which as text may be over a thousand. With no line
     breaks in cells, each line has its row's number."""
-    text = str(cell)
+    text = str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
     if isinstance(cell, float) and abs(cell) < 1000 and text[-4:-3] == ".":
         return f"{cell:.5e}"
     return text.replace("\n", " ")
