@@ -21,6 +21,7 @@ from bqfl.qnn.data.splits import hold_out
 from bqfl.qnn.errors import LearningError
 
 _TEST_SHARE = 0.2
+_NO_LABEL = ("None", "nan", "<NA>", "NaT")
 _TRAINING_SIDE_PIXELS_MAX = 4096  # the encoder's matrices grow with its square
 
 
@@ -121,9 +122,7 @@ def read_array(
     ignore: Sequence[str] = (),
 ) -> Raw:
     """Samples that a program hands over: an array, a DataFrame, or rows with words in them."""
-    names = None if labels is None else np.asarray(labels)
-    if names is not None and names.dtype == object:
-        names = names.astype(str)
+    names = None if labels is None else _to_names(labels)
     if is_frame(samples) or ignore or _needs_table(samples, form, names):
         return _read_with_labels(samples, names, form, ignore)
     try:
@@ -134,12 +133,25 @@ def read_array(
             f"the samples are not an array ({error!s:.100}); give numbers, in rows of one length"
         ) from error
     raw = check_arrays("the array", inputs, names)
+    if raw.labels and "" in raw.labels:
+        place = raw.locate(raw.labels.index(""))
+        raise LearningError(f"{raw.path}, {place}: the label is missing; remove that sample")
     return conform(raw, form) if form else fit_arrays(raw, None)
 
 
 def is_frame(data: object) -> bool:
     """A DataFrame of pandas or Polars, or an Arrow table."""
     return hasattr(data, "columns") and hasattr(data, "shape")
+
+
+def _to_names(labels: ArrayLike) -> Array:
+    """None and pandas' gaps become empty, where NumPy would make a class of each."""
+    names = np.asarray(labels)
+    if names.dtype.kind not in "OU":
+        return names
+    objects = np.asarray(labels, object)
+    texts = ["" if not isinstance(o, str) and str(o) in _NO_LABEL else str(o) for o in objects.flat]
+    return np.reshape(texts, objects.shape)
 
 
 def _holds_objects(samples: Any) -> bool:

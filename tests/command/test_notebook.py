@@ -69,6 +69,7 @@ def test_data_that_could_be_misread_is_refused(table, tmp_path):
         ({"data": (features[::-1], table.kind)}, "same index in different orders"),
         ({"data": (features, table.kind[1:])}, "120 samples and 119 labels"),
         ({"data": (features, table.kind), "label": "size"}, "drop label="),
+        ({"data": (features.values, [*table.kind[1:], None])}, "row 120: the label is missing"),
         ({"data": table, "encoding": "half"}, "goes with images"),
     ):
         with pytest.raises(bqfl.ERRORS, match=complaint):
