@@ -91,9 +91,7 @@ def _add_prediction(app: FastAPI, follower: ChainFollower, metrics: Metrics) -> 
             raise HTTPException(503, f"the observer cannot run this task yet; it lacks {tip.lacks}")
         classifier = tip.model.classifier
         with metrics.prediction_seconds.time():
-            inputs = read_samples(
-                samples, tip.model.reference.inputs, classifier.spec.inputs, is_drawing
-            )
+            inputs = read_samples(samples, tip.model, is_drawing)
             chances = classifier.get_chances(tip.parameters, inputs)
         rankings = [
             [each._asdict() for each in ranks] for ranks in rank(classifier.spec.classes, chances)

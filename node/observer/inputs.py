@@ -2,41 +2,34 @@
 
 import numpy as np
 
+from bqfl.node.observer.model import Model
+from bqfl.node.observer.rows import read_rows
 from bqfl.node.observer.schemas import Sample
 from bqfl.qnn.arrays import Array, is_image
 from bqfl.qnn.data.channels import move_channels_last
 from bqfl.qnn.data.limits import SIDE_PIXELS_MAX
-from bqfl.qnn.data.names import fold
 from bqfl.qnn.data.pixels import ImageFormat, fit_images, fold_rows
 from bqfl.qnn.errors import LearningError
 from bqfl.qnn.prediction import frame_drawing, match_background
-from bqfl.qnn.spec import Inputs
 
 _NOT_FINITE = "give a list of finite numbers"
 
 
-def read_samples(
-    samples: list[Sample], reference: Array, inputs: Inputs, is_drawing: bool
-) -> Array:
-    shape, read = reference.shape[1:], []
-    form = ImageFormat(shape, inputs.pixel_range)
+def read_samples(samples: list[Sample], model: Model, is_drawing: bool) -> Array:
+    if not (form := model.form.images):
+        return read_rows(samples, model.form)
+    images = []
     for index, sample in enumerate(samples):
         try:
-            values = _to_array(sample, inputs.columns)
-            read.append(
-                _to_image(values, form, is_drawing) if is_image(shape) else _to_row(values, shape)
-            )
+            images.append(_to_image(_to_array(sample), form, is_drawing))
         except LearningError as error:
             raise LearningError(f"sample {index}: {error}") from error
-    return match_background(np.array(read), reference, inputs.pixel_range)
+    return match_background(np.array(images), model.reference.inputs, form.pixel_range)
 
 
-def _to_array(sample: Sample, columns: tuple[str, ...]) -> Array:
-    if isinstance(sample, dict):
-        named = {fold(name): value for name, value in sample.items()}
-        if missing := [name for name in columns if fold(name) not in named]:
-            raise LearningError(f"the column {missing[0]!r} is missing")
-        sample = [named[fold(name)] for name in columns]
+def _to_array(sample: Sample) -> Array:
+    if isinstance(sample, dict) or str in map(type, sample):  # NumPy would read "1" as a number
+        raise LearningError(_NOT_FINITE)
     try:
         values = np.array(sample, float)
     except ValueError as error:
@@ -45,12 +38,6 @@ def _to_array(sample: Sample, columns: tuple[str, ...]) -> Array:
         raise LearningError(_NOT_FINITE) from error
     if not values.size or not -1e30 < values.min() <= values.max() < 1e30:
         raise LearningError(_NOT_FINITE)
-    return values
-
-
-def _to_row(values: Array, shape: tuple[int, ...]) -> Array:
-    if values.shape != shape:
-        raise LearningError(f"give {shape[0]} numbers in one list")
     return values
 
 

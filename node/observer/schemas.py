@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 BATCH_SAMPLES_MAX = 1024
 
 Number = int | float  # small integers, such as pixels, take no memory of their own
-Sample = list[Number | list[Number | list[Number]]] | dict[str, Number]
+Cell = Number | bool | Annotated[str, Meta(max_length=1000)] | None  # null is a gap
+Sample = list[Cell | list[Number | list[Number]]] | dict[str, Cell]
 
 _SAMPLE = (
     "Rows of pixels, each a number or [red, green, blue]; or a table's row, as a list or by name."

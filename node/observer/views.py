@@ -9,6 +9,7 @@ from bqfl.node.observer.schemas import ChainView, GuessingView, MemberView
 from bqfl.node.status.explorer import describe_task
 from bqfl.node.status.report import describe_wait, read_report
 from bqfl.node.storage.task_files import get_spec
+from bqfl.qnn.data.form import Form
 from bqfl.qnn.spec import Quantum, Rotation, Spec
 
 _GATES_SHOWN_MAX = 400
@@ -57,10 +58,15 @@ def describe_current_task(tip: Tip) -> dict[str, Any]:
         "input_shape": model and model.reference.inputs.shape[1:],
         "pixel_range": spec.inputs.pixel_range,
         "columns": spec.inputs.columns,
-        "example": model and model.reference.inputs[0].tolist(),
+        "schema": model and _describe_schema(model.form),
+        "example": model and model.example,
         "tested_on": model and model.test_name,
         "circuit": _describe_circuit(spec),
     }
+
+
+def _describe_schema(form: Form) -> list[dict[str, Any]]:
+    return [] if form.images else [asdict(column) for column in form.get_schema()]
 
 
 def _describe_circuit(spec: Spec) -> dict[str, Any] | None:

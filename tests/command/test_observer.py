@@ -9,18 +9,23 @@ from typing import NamedTuple
 
 import httpx
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from bqfl import open_chain
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.setup.changes import add_task, approve, make_change
 from bqfl.launcher.setup.hosts import on_loopback
 from bqfl.ledger.codec import sha256
 from bqfl.node.net.crowd import raise_descriptor_limit
+from bqfl.node.observer.rows import describe_row, read_rows
 from bqfl.node.status.chains import StoredChain
 from bqfl.node.storage.home import find_homes
+from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.schema import Column
 from tests.support.clusters import (
     assert_chains_agree,
     bqfl,
@@ -92,6 +97,7 @@ def test_the_chain_its_events_and_its_metrics(observed):
         ("/api/predict", '{"input": [[NaN]]}', 422, "finite"),
         ("/api/predict", json.dumps({"input": [[10**400]]}), 422, "finite"),
         ("/api/predict", json.dumps({"input": ["x" * 6000] + [1] * 6000}), 422, "$.input[0]"),
+        ("/api/predict", json.dumps({"input": ["1"] * 784}), 422, "finite numbers"),
         ("/api/predict", json.dumps({"input": [[]] * 300_000}), 422, "262,144 lists"),
         ("/api/predict", json.dumps({"input": [[0] * 70_000]}), 422, "65,535 pixels"),
         ("/api/predict", b'{"input": {"\xff": 1}}', 422, "JSON"),
@@ -102,7 +108,7 @@ def test_the_chain_its_events_and_its_metrics(observed):
         ("/api/predict/batch", json.dumps({"inputs": [[[0]]] * 1025}), 422, "<= 1024"),
         ("/api/predict", " " * (17 << 20), 413, ""),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_bad_requests(observed, path, body, code, complaint):
     response = observed.http.post(path, content=body, headers={"content-type": "application/json"})
@@ -178,11 +184,26 @@ def test_the_chain_does_not_need_its_observer(observed):
     wait_until(lambda: get_report(observed.cluster, "observer").responsive)
 
 
+def test_a_rows_gaps_and_words_are_read_and_shown():
+    schema = (
+        *(Column("mass"), Column("tint", "category", ("blue", "red"))),
+        *(Column("sold", "boolean"), Column("day", "date")),
+    )
+    form = Form((4,), ("x", "y"), tuple(column.name for column in schema), schema)
+    rows = [[1.5, "red", True, "1970-01-03"], [None] * 4, [2, "blue", False, "1970-01-01 06:00:00"]]
+    assert [describe_row(values, form) for values in read_rows(rows, form)] == rows
+    (typed,) = read_rows([{"Day": "", "SOLD": "yes", "tint": "unseen", "mass": "2.5"}], form)
+    assert np.array_equal(typed, [2.5, np.nan, 1, np.nan], equal_nan=True)
+
+
 def make_table_task(folder):
     labels = np.arange(600) % 3
     rows = np.random.default_rng(0).normal(labels[:, None] * [1, -1, 2], 0.3)
-    lines = (f"{a},{b},{c},{'xyz'[label]}" for (a, b, c), label in zip(rows, labels, strict=True))
-    (folder / "table.csv").write_text("\n".join(["a,b,c,label", *lines]))
+    lines = (
+        f"{a},{b},{c},{['red', 'blue'][i % 2]},{i % 5 == 0},2024-01-{i % 19 + 10}," + "xyz"[i % 3]
+        for i, (a, b, c) in enumerate(rows)
+    )
+    (folder / "table.csv").write_text("\n".join(["a,b,c,tint,sold,day,label", *lines]))
     options = "--workers", 3, "--miners", 1, "--layers", 1, "--rounds", 30
     bqfl("init", folder / "homes", "--data", folder / "table.csv", *options, check=True)
     return folder / "homes"
@@ -209,13 +230,25 @@ def test_the_page_and_the_api_follow_another_task(observed, tmp_path):
         expect(page.locator("#lacks")).to_contain_text("The observer lacks the task's shared")
         assert http.post("/api/predict", json={"input": [0, 0, 0]}).status_code == 503
         add_task(cluster.homes["observer"], 2, plan, reference, None, None)
-        expect(page.locator("#row input")).to_have_count(3)
+        expect(page.locator("#row select option")).to_have_text(
+            ["", "blue", "red", "", "true", "false"]
+        )
+        expect(page.locator("#ranking tr")).to_have_count(3)
+        page.get_by_label("day").fill("soon")
+        expect(page.locator("#answered")).to_contain_text("column 'day': 'soon'")
         expect(page.locator("#task")).to_contain_text("3 classes")
         expect(page.locator("#round")).to_have_text("30 / 30")
         expect(page.locator("#changes")).to_contain_text("start the task")
         wait_until(lambda: [p["round"] for p in http.get("/api/history").json()] == [*range(1, 31)])
     assert not complaints
-    answer = http.post("/api/predict", json={"input": {"a": 2, "b": -2, "c": 4}}).json()
+    row = {"day": "2024-01-12", "a": 2, "b": -2, "c": 4, "tint": "red", "sold": True}
+    answer = http.post("/api/predict", json={"input": row}).json()
+    with open_chain(cluster.homes["observer"].path) as chain:
+        chances = sorted(chain.predict(pd.DataFrame([row])).probabilities[0], reverse=True)
+    assert [rank["probability"] for rank in answer["ranking"]] == pytest.approx(chances)
+    for wrong, column in ((row | {"b": "tall"}, "b"), ({"a": 1, "b": 2}, "c")):
+        refusal = http.post("/api/predict", json={"input": wrong})
+        assert refusal.status_code == 422 and f"column '{column}'" in refusal.text
     assert (answer["task"], sorted(r["label"] for r in answer["ranking"])) == (2, [*"xyz"])
     assert [http.get(f"/api/blocks/{h}").json()["task"] for h in (7, answer["height"])] == [1, 2]
 

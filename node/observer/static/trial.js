@@ -43,11 +43,22 @@ function setUpPad(onChange) {
   };
 }
 
-function setUpForm({ columns, example }, onChange) {
-  const fields = example.map((value) => element("input", { type: "number", step: "any", value }));
-  $("row").append(...fields.map((field, i) => element("label", {}, columns[i] ?? i + 1, field)));
+// Each field is sent as it is typed, for the server to read as it would a file. An empty one is a gap.
+function makeField({ kind, levels }, value) {
+  const choices = { category: levels, boolean: ["true", "false"] }[kind];
+  const options = choices && ["", ...choices].map((choice) => new Option(choice, choice));
+  const field = options
+    ? element("select", {}, ...options)
+    : element("input", { placeholder: kind === "date" ? "YYYY-MM-DD" : "" });
+  return Object.assign(field, { value: value ?? "" });
+}
+
+function setUpForm({ schema, example }, onChange) {
+  const fields = schema.map((column, i) => makeField(column, example[i]));
+  const getTitle = ({ name, unit }) => (unit ? `${name} (${unit})` : name);
+  $("row").append(...fields.map((field, i) => element("label", {}, getTitle(schema[i]), field)));
   Object.assign($("row"), { hidden: false, oninput: onChange, onsubmit: () => false });
-  return () => ({ input: fields.map((field) => field.valueAsNumber) });
+  return () => ({ input: fields.map((field) => field.value || null) });
 }
 
 export function setUpTrial(task) {
