@@ -65,7 +65,18 @@ class InMemory:
             return read_frame(self._samples, label, form, ignore=ignore)
         if label is not None:
             raise UserError("data=(X, y) has its labels in y; drop label=, or give one DataFrame")
+        if name := self._get_label_name():  # so the task is just that of the whole table
+            table = self._samples.assign(**{name: self._labels.array})
+            return read_frame(table, name, form, ignore=ignore)
         return read_array(self._samples, self._labels, form, ignore)
+
+    def _get_label_name(self) -> str | None:
+        """That of a Series which could be the DataFrame's last column."""
+        samples, labels = self._samples, self._labels
+        if not (self._is_frame and hasattr(samples, "iloc") and hasattr(labels, "array")):
+            return None
+        fits = isinstance(labels.name, str) and len(labels) == len(samples)
+        return labels.name if fits and labels.name not in samples else None
 
     def _list_cells(self) -> Iterator[object]:
         """As the reader sees them, so a column's type and the index make no difference."""

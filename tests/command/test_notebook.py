@@ -38,7 +38,7 @@ def test_a_table_is_dealt_alike_from_memory_and_from_a_file(table, tmp_path):
     table.to_csv(path := tmp_path / "table.csv", index=False)
     filed = TaskSetup(resolve({"data": str(path), "label": "kind", **ONE}))
     whole, features = set_up(table, label="kind"), table.drop(columns="kind")
-    assert whole.spec == filed.spec
+    assert whole.spec == set_up((features, table.kind)).spec == filed.spec
     for setup in whole, set_up((features, table.kind)), set_up((features.values, [*table.kind])):
         assert setup.reference.digest() == filed.reference.digest()
         assert setup.train.digest() == filed.train.digest()
