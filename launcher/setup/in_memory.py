@@ -25,7 +25,8 @@ class InMemory:
     def __init__(self, data: Any) -> None:
         from bqfl.qnn.data.files import is_frame
 
-        self._samples, self._labels = data, None
+        self._samples: Any = data
+        self._labels: Any = None
         if isinstance(data, tuple | list) and len(data) == 2 and data[1] is not None:
             self._samples, self._labels = data
         elif not is_frame(data):

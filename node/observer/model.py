@@ -22,7 +22,7 @@ class Model:
         first = self.reference.inputs[0]
         self.example = first.tolist() if self.form.images else describe_row(first, self.form)
         if not self.form.images:  # loads the reader now, so that no request has to wait
-            read_rows([self.example], self.form)
+            read_rows([[*self.example]], self.form)
 
     def warm_up(self, parameters: Floats) -> None:
         """Compiles now, and for `inf` again as the model grows, so that no request has to wait."""
