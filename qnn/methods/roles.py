@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -64,6 +64,26 @@ class Site:
         return self.model.log_probabilities(vector, self.reference.inputs)
 
 
+class Schedule(NamedTuple):
+    """How a worker spends a round."""
+
+    steps: int
+    batch_size: int
+    passes: int  # over its samples, the last of which may be cut short
+
+    @classmethod
+    def of(cls, spec: Spec, sample_count: int) -> Self:
+        size = min(spec.batch_size, sample_count)
+        per_pass = math.ceil(sample_count / size)
+        steps = (spec.local_steps or spec.local_epochs * per_pass) if spec.trains_locally else 1
+        return cls(steps, size, math.ceil(steps / per_pass))
+
+    @property
+    def samples_per_pass(self) -> int:
+        """The mean of the round's gradients has the blur of one batch of this size."""
+        return self.steps * self.batch_size // self.passes
+
+
 class Worker:
     """One worker, for one round.
 
@@ -79,16 +99,14 @@ class Worker:
         self.memory: defaultdict[str, Any] = defaultdict(float, memory)
         self.random = random
         self.losses: list[float] = []
-        spec, count, size = site.spec, len(site.shard.labels), site.batch_size
-        per_epoch, is_local = math.ceil(count / size), site.strategy.trains_locally
-        self.steps = (spec.local_steps or spec.local_epochs * per_epoch) if is_local else 1
+        count, is_local = len(site.shard.labels), site.strategy.trains_locally
+        self.steps, size, passes = Schedule.of(site.spec, count)
         self.rows = self._draw_rows(count, size)  # of `samples`, for each batch
         labels = site.shard.labels if is_local else site.shard.labels[self.rows[0]]
         self.label_counts = np.bincount(labels, minlength=len(held))
         self._mask = site.get_mask(held)
         # A sample pulls the same way in each pass, so the round's noise grows as fast.
-        passes = math.ceil(self.steps / per_epoch)
-        self._spread = spec.blur * passes / math.sqrt(self.steps) / size
+        self._spread = site.spec.blur * passes / math.sqrt(self.steps) / size
 
     def batches(self) -> Iterator[Samples]:
         """The round's `steps` batches."""
