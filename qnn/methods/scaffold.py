@@ -20,10 +20,10 @@ class Scaffold(Strategy, frozen=True):
 
     momentum: float = 0.5
     beta2: float = 0.9  # the decay of the mean square that sets each parameter's rate
-    local_share: float = 0.4  # of the chain's rates, spread over a worker's steps
+    local_share: float = 0.35  # of the chain's rates, spread over a worker's steps
     angle_share: float = 0.3  # of the learning rate, for a circuit's angles
 
-    defaults = {"rounds": 50, "local_steps": 24, "batch_size": 32, "learning_rate": 0.25}
+    defaults = {"rounds": 50, "local_steps": 40, "batch_size": 32, "learning_rate": 0.32}
     quality_min, reputation_min = -0.3, 0.1
 
     def train(self, worker: Worker, shared: Shared) -> Array:

@@ -1,10 +1,11 @@
-"""Published figures, the best presets, and ablations."""
+"""Published figures, the best presets, local training, and ablations."""
 
 from collections.abc import Iterator
 
 from bqfl.launcher.research import figures
 from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
 from bqfl.launcher.research.experiments.sweep import (
+    LOCAL_STRATEGIES,
     M_VALUES,
     Settings,
     Sweep,
@@ -12,6 +13,7 @@ from bqfl.launcher.research.experiments.sweep import (
     select,
 )
 from bqfl.launcher.research.runner import Results, Trial
+from bqfl.launcher.setup.defaults import resolve
 
 _PUBLISHED = {"qFedAvg, m = 2": 88.4, "qFedAvg, m = 6": 92.0, "qFedInf, star": 92.7}
 
@@ -41,7 +43,9 @@ def plan_accuracy(sweep: Sweep) -> Iterator[Trial]:
             "defence": "none",
         },
     }
-    for group, runs in (("best", best), ("ablations", ablations)):
+    local: dict[str, Settings] = {name: {"strategy": name} for name in LOCAL_STRATEGIES}
+    local["grad, in as many rounds"] = {"rounds": resolve(local["scaffold"]).rounds}
+    for group, runs in (("best", best), ("local", local), ("ablations", ablations)):
         for label, chosen in runs.items():
             yield from sweep.repeat(group, label, chosen)
     yield from sweep.repeat("m", "grad", {}, axes={"classes_per_worker": M_VALUES})
@@ -59,6 +63,7 @@ def show_accuracy(results: Results, sweep: Sweep) -> Iterator[Exhibit]:
         ],
     )
     yield _tabulate_accuracy("Best settings", "At m = 2, on the whole test set.", best)
+    yield _tabulate_accuracy("Local training", "At m = 2, with defaults.", select(results, "local"))
     table = _tabulate_accuracy("Ablations", "Each changes one thing.", select(results, "ablations"))
     densities = [record.density_accuracy or 0 for record in best["inf, MNIST"]]
     yield table._replace(

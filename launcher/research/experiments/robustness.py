@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bqfl.launcher.research import figures
 from bqfl.launcher.research.exhibits import Exhibit, Table, summarise
-from bqfl.launcher.research.experiments.sweep import Settings, Sweep, select
+from bqfl.launcher.research.experiments.sweep import LOCAL_STRATEGIES, Settings, Sweep, select
 from bqfl.launcher.research.record import RunRecord
 from bqfl.launcher.research.runner import Results, Trial
 from bqfl.launcher.setup.attacks import get_attacks
@@ -13,19 +13,20 @@ from bqfl.launcher.setup.defaults import resolve
 _ATTACKERS = ("worker-2", "worker-5")
 _BASIC_ATTACKS = ("noise", "sign-flip", "label-flip", "scale", "free-ride")
 _WITHOUT = "without workers 2 and 5"
+_STRATEGIES: dict[str, Settings] = {
+    "grad": {},
+    **{name: {"strategy": name} for name in LOCAL_STRATEGIES},
+    "avg": {"strategy": "avg", "local_epochs": 1},
+    "inf": {"strategy": "inf"},
+    "classical": {"strategy": "classical", "network": "small", "local_epochs": 1},
+}
 
 
 def plan_robustness(sweep: Sweep) -> Iterator[Trial]:
     def attack(kind: str, start: str = "") -> Settings:
         return {"attack": (f"{kind}:{','.join(_ATTACKERS)}{start}",)}
 
-    strategies: dict[str, Settings] = {
-        "grad": {},
-        "avg": {"strategy": "avg", "local_epochs": 1},
-        "inf": {"strategy": "inf"},
-        "classical": {"strategy": "classical", "network": "small", "local_epochs": 1},
-    }
-    for name, base in strategies.items():
+    for name, base in _STRATEGIES.items():
         yield from sweep.repeat(name, "no attack", base)
         yield from sweep.repeat(name, _WITHOUT, base, absent=_ATTACKERS)
         for kind in (*_BASIC_ATTACKS, "free-ride-copy", "backdoor", "adaptive"):
@@ -49,7 +50,7 @@ def plan_robustness(sweep: Sweep) -> Iterator[Trial]:
 
 
 def show_robustness(results: Results, sweep: Sweep) -> Iterator[Exhibit]:
-    for strategy in ("grad", "avg", "inf", "classical"):
+    for strategy in _STRATEGIES:
         runs = select(results, strategy)
         yield Table(
             f"Attacks on {strategy}",

@@ -15,6 +15,7 @@ from bqfl.launcher.setup.defaults import resolve
 Settings = dict[str, Any]
 
 M_VALUES = range(2, 8)
+LOCAL_STRATEGIES = ("scaffold", "fedadam", "fedprox")
 
 
 class Sweep(NamedTuple):
