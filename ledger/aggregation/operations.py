@@ -1,7 +1,8 @@
 """The only arithmetic that a chain's step may use. Each gives the same bits on every CPU.
 
-IEEE 754 fixes the result of + - * /, sqrt, floor and comparison on float64, and the rest only move
-values or add them in a fixed order. BLAS, `np.sum`, `exp` and `pow` all vary between machines.
+IEEE 754 fixes the result of + - * /, sqrt, floor and comparison on float64, and `fmod` never
+rounds. The rest only move values or add them in a fixed order. BLAS, `np.sum`, `exp` and `pow` all
+vary between machines.
 """
 
 from collections.abc import Callable
@@ -103,9 +104,11 @@ OPERATIONS = {
     "subtract": Operation(np.subtract, _broadcast, 2),
     "multiply": Operation(np.multiply, _broadcast, 2),
     "divide": Operation(np.divide, _broadcast, 2),
+    "fmod": Operation(np.fmod, _broadcast, 2),
     "sqrt": Operation(np.sqrt, _broadcast, 1),
     "floor": Operation(np.floor, _broadcast, 1),
     "less": Operation(lambda a, b: np.less(a, b).astype(np.float64), _broadcast, 2),
+    "equal": Operation(lambda a, b: np.equal(a, b).astype(np.float64), _broadcast, 2),
     "where": Operation(lambda choice, a, b: np.where(choice != 0, a, b), _broadcast, 3),
     "sum": Operation(_sum, lambda shape, axis: _with_axis(shape, axis, ()), 1, 1),
     "sort": Operation(_sort, _keep_shape, 1, 1),

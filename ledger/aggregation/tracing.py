@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
 from msgspec.structs import replace
 
 from bqfl.ledger.aggregation.operations import EACH_UPDATE, Shape, show_shape
@@ -38,10 +37,10 @@ class TracedState:
         return self._tape.add(Recall(_check_name(name)), self._shapes.get(name, ()))
 
     def __setitem__(self, name: str, value: Any) -> None:
-        entry = self.entries[_check_name(name)] = self._tape.lift(value)
+        entry = self.entries[_check_name(name)] = self._tape.lift(value).astype(float)
         require(
-            EACH_UPDATE not in entry.shape,
-            f"the state cannot keep {show_shape(entry.shape)} values, as the updates change",
+            EACH_UPDATE not in entry.sizes,
+            f"the state cannot keep {show_shape(entry.sizes)} values, as the updates change",
         )
 
     def __iter__(self) -> Iterator[str]:
@@ -89,12 +88,13 @@ def _run_once(step: Step, inputs: Mapping[str, Shape], shapes: Mapping[str, Shap
     require(result is not None, "the step returns nothing; return the next parameters")
     model = tape.lift(result)
     require(
-        np.prod(model.shape) == 1 or model.shape == (model_size,),
-        f"the step returns {show_shape(model.shape)} values, and the model has {model_size}",
+        model.sizes in ((), (model_size,)),  # a number may be an entry of the state, not yet set
+        f"the step returns {show_shape(model.sizes)} values, and the model has {model_size}",
     )
-    places = _get_needed(tape.lines, [model, *state.entries.values()])
-    lines = (_renumber(tape.lines[old], places) for old in places)
-    kept = {name: Kept(entry.shape, places[entry.place]) for name, entry in state.entries.items()}
+    noted = list(tape.places)
+    places = _get_needed(noted, [model, *state.entries.values()])
+    lines = (_renumber(noted[old], places) for old in places)
+    kept = {name: Kept(entry.sizes, places[entry.place]) for name, entry in state.entries.items()}
     return Program(update_size, tuple(lines), places[model.place], kept)
 
 

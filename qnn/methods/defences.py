@@ -6,6 +6,8 @@ from bqfl.qnn.arrays import Array
 from bqfl.qnn.methods.base import Defence, Score, Shared, Update, Updates
 from bqfl.qnn.methods.roles import Validator
 
+_PIECES, _PIECE_SIZE_MIN = 100, 4096
+
 
 class ScoreAndClip(Defence, frozen=True):
     """Validators score each update as its strategy says, and a long one is clipped."""
@@ -46,7 +48,11 @@ class MultiKrum(Defence, frozen=True):
 
     def combine(self, shared: Shared, updates: Updates) -> Array:
         values, honest = updates.values, updates.count - updates.faulty_max
-        distances = np.sort(np.sum((values[:, None] - values) ** 2, axis=2), axis=1)
+        # A piece at a time, since all the differences between a CNN's updates would fill gigabytes.
+        width = max(_PIECE_SIZE_MIN, values.shape[1] // _PIECES)
+        pieces = np.split(values, range(width, values.shape[1], width), axis=1)
+        squares = sum(np.sum((piece[:, None] - piece) ** 2, axis=2) for piece in pieces)
+        distances = np.sort(squares, axis=1)
         is_near = _get_places(updates) <= np.maximum(1, honest - 2)  # the nearest is itself
         ranks = np.argsort(np.argsort(np.sum(distances * is_near, axis=1), kind="stable"))
         return np.average(values, axis=0, weights=ranks < np.maximum(1, honest))

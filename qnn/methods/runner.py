@@ -47,12 +47,40 @@ class Methods(NamedTuple):
         origin = self.strategy.method.get_origin(shared)
         work = updates.values - origin
         mean = np.average(work, axis=0, weights=updates.weights)
-        combined = self.defence.method.combine(shared, updates._replace(values=work, combined=mean))
-        if (shape := np.shape(combined)) != origin.shape:
+        owners: dict[str, str] = {}
+        combined = self.defence.method.combine(
+            shared._replace(state=_OwnedState(shared.state, owners, "defence")),
+            updates._replace(values=work, combined=mean),
+        )
+        if np.ndim(combined) != 1 or len(combined) != len(origin):
             raise LearningError(
-                f"`combine` must give one update of {len(origin)} values, not {shape}"
+                f"`combine` must give one vector of {len(origin)} values; reduce along axis 0"
             )
-        return self.strategy.method.step(shared, updates._replace(combined=origin + combined))
+        return self.strategy.method.step(
+            shared._replace(state=_OwnedState(shared.state, owners, "strategy")),
+            updates._replace(combined=origin + combined),
+        )
+
+
+class _OwnedState:
+    """One method's way to the state, so that two that chose the same name do not mix values."""
+
+    def __init__(self, state: State, owners: dict[str, str], owner: str) -> None:
+        self._state, self._owners, self._owner = state, owners, owner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._state, name)
+
+    def __iter__(self) -> Any:
+        return self.__getattr__("__iter__")()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._state[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._state[name] = value
+        if self._owners.setdefault(name, self._owner) != self._owner:
+            raise LearningError(f"the defence and the strategy both set {name!r}; rename one")
 
 
 def guard(problem: str, *methods: Loaded[Any]) -> AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 """One contract for every method, shipped or in examples, and the errors for a user's mistakes."""
 
 import functools
+import tracemalloc
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from bqfl.launcher.setup.settings import check_settings
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.aggregation import legacy
 from bqfl.ledger.aggregation.program import Program, run_program
+from bqfl.ledger.aggregation.tracing import trace
 from bqfl.ledger.codec import unpack_vector
 from bqfl.ledger.records import Update
 from bqfl.node.attacks.kinds import Hostility
@@ -21,6 +23,7 @@ from bqfl.node.core.jobs import Progress, ScoreJob, TrainJob
 from bqfl.node.process.assembly import Assembly
 from bqfl.qnn.methods.base import Attack, Defence, Strategy, Updates
 from bqfl.qnn.methods.catalogue import SHIPPED
+from bqfl.qnn.methods.defences import MultiKrum
 from bqfl.qnn.methods.memory import pack_memory, unpack_memory
 from bqfl.qnn.methods.names import MethodName
 
@@ -106,6 +109,21 @@ def test_an_attack_keeps_the_contract(name):
         dry.train()
 
 
+def test_krum_needs_no_more_memory_than_a_few_copies_of_the_updates():
+    def step(given, state):
+        return MultiKrum().combine(None, Updates(*map(given.get, Updates._fields)))
+
+    values = np.random.default_rng(0).normal(size=(20, 100_000))
+    given = {"values": values, "weights": np.ones(20), "count": 20, "faulty_max": 6}
+    program = trace(step, 100_000, 100_000, 2)
+    tracemalloc.start()
+    model, _ = run_program(program, given, {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(model, legacy.multi_krum(values, [1] * 20, 6), atol=1e-9)
+    assert peak < 3 * values.nbytes
+
+
 def test_fedprox_and_scaffold_are_short():
     for name, lines_max in (("fedprox", 25), ("scaffold", 60)):
         assert len((ROOT / f"qnn/methods/{name}.py").read_text().splitlines()) <= lines_max
@@ -140,6 +158,7 @@ def test_an_update_may_be_larger_than_the_model(tmp_path):
 
 
 TRAIN, STEP = "def train(self, worker, shared):", "def step(self, shared, updates):"
+COMBINE = "def combine(self, shared, updates):"
 
 
 @pytest.mark.parametrize(
@@ -157,6 +176,11 @@ TRAIN, STEP = "def train(self, worker, shared):", "def step(self, shared, update
         ("strategy", ["defaults = {'round': 3}"], "defaults of .* did you mean rounds"),
         ("defence", ["def score(self, *given): return 0.5"], "mine.py: `score` must return"),
         ("defence", ["def combine(self, s, updates): return updates.values"], "`combine` must"),
+        (
+            "defence",
+            [COMBINE, "    return adam(shared.state, updates.combined)"],
+            "both set 'mean'",
+        ),
         ("attack", ["def tamper(self, *given): return 1 / 0"], "line 4: .*ZeroDivisionError"),
         ("attack", ["def corrupt(self, s, r): return s.inputs, s.labels + 9"], "shape and classes"),
     ],

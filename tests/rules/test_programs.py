@@ -63,8 +63,22 @@ EXPRESSIONS = [
     "np.sum((v[:, None] - v[None]) ** 2, axis=0)[0] / count + np.arange(6) * np.ones_like(x)",
 ]
 
+NAN = "(n := x + 0 / (x != x[2]))"  # one value is NaN
+CORNERS = [
+    "v.sum(0) / v.shape[0] + v.sum() / v.size + np.shape(v.T)[1]",
+    f"1 * ({NAN} >= 0) + 2 * (n <= 0) + 4 * (n == 0) + 8 * (n != n) + 16 * np.isnan(n)",
+    f"np.maximum(0, {NAN}) + x",
+    f"np.minimum(0, {NAN}) + x",
+    f"np.sign({NAN})",
+    f"np.stack([{NAN}.min(), n.max(), np.median(n), n.argmin(), n.argmax(), np.median(x)])",
+    "(x > 0) + (x > 1) + x + (v > 0).T @ (w > 0) + np.any(v > 9, 0) + np.all(v < 9, axis=(0, 1))",
+    "(x * 0 + 1) // 0.1 + (x * 0 + 1) % 0.1 + x % -2 + x // -2 + np.ceil(x) + x.astype(int)",
+    "np.minimum(1, 1 / abs(-0.0 * x))",
+    "v.std(axis=0) + np.var(x, ddof=1) + np.linalg.norm(v, 1, 0) + np.linalg.norm(x, np.inf)",
+]
 
-@pytest.mark.parametrize("expression", EXPRESSIONS)
+
+@pytest.mark.parametrize("expression", EXPRESSIONS + CORNERS)
 def test_a_program_does_what_numpy_does(expression):
     step = compile_step(expression)
     program = decode(encode(trace(step, SIZE, SIZE, 2)), Program)
@@ -110,6 +124,13 @@ def test_the_state_starts_at_zero_and_takes_the_shape_that_it_is_given():
         ("sum(v)", "number of updates varies"),
         ("v[1:].sum(0)", "number of updates varies"),
         ("v[w > 1].sum(0)", "by a mask"),
+        ("x + x[(x > 0) * (x < 9)].sum()", "by a mask"),
+        ("x + x[(x > 0)[::-1]].sum()", "by a mask"),
+        ("x + x[[True, False] * 3].sum()", "by a mask"),
+        ("x + x[6]", "outside 0 to 5"),
+        ("(v[:, None] - v)[0, :, [0] * 6].sum(0)", "the only index"),
+        ("x * (round & 1)", "take comparisons"),
+        ("state[f'slot {round % 2}'] + x", "cannot see"),
         ("x + w", "do not broadcast"),
         ("v", r"returns \[updates, 6\] values"),
         ("None", "returns nothing"),
