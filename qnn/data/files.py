@@ -25,20 +25,9 @@ _NO_LABEL = ("None", "nan", "<NA>", "NaT")
 _TRAINING_SIDE_PIXELS_MAX = 4096  # the encoder's matrices grow with its square
 
 
-def load_own(
-    path: Path,
-    label: str | None,
-    seed: int,
-    seen: Iterable[Rows] = (),
-    ignore: Sequence[str] = (),
-    like: ImageFormat | None = None,
-) -> Dataset:
-    """A new task's data, from a path. Images take the channels and any range of the model that
-    the task starts from, whose own they are to be `like`."""
-    raw = read_file(path, label, ignore=ignore)
-    if form := find_likeness(raw, like):
-        raw = read_arrays(path, form, is_labelled=True)
-    return make_dataset(raw, seed, seen)
+def load_own(path: Path, label: str | None, seed: int, ignore: Sequence[str] = ()) -> Dataset:
+    """A new task's data, from a path."""
+    return make_dataset(read_file(path, label, ignore=ignore), seed)
 
 
 def find_likeness(raw: Raw, like: ImageFormat | None) -> ImageFormat | None:
