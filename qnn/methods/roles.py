@@ -13,6 +13,7 @@ from bqfl.qnn.arrays import Array, Floats, Mask
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.methods.base import Score, Strategy, Update
 from bqfl.qnn.methods.blur import Blur
+from bqfl.qnn.methods.secret import derive_random
 from bqfl.qnn.spec import Spec
 
 if TYPE_CHECKING:
@@ -97,7 +98,9 @@ class Worker:
         self.site = site
         self.samples = site.shard
         self.memory: defaultdict[str, Any] = defaultdict(float, memory)
-        self.random = random
+        # A method may send what it draws, from which its generator's other draws can be worked out.
+        self.random = derive_random(str(random.bit_generator.state).encode())
+        self._secret = random
         self.losses: list[float] = []
         count, is_local = len(site.shard.labels), site.strategy.trains_locally
         self.steps, size, passes = Schedule.of(site.spec, count)
@@ -123,8 +126,8 @@ class Worker:
             parameters, *batch, self._mask, padded_to=site.batch_size
         )
         if self._spread:
-            gradient *= len(batch.labels) / site.batch_size  # or a short batch would stand out
-            loss, gradient = site.blur.add(loss, gradient, parameters, self._spread, self.random)
+            gradient *= min(1, len(batch.labels) / site.batch_size)  # or a short batch stands out
+            loss, gradient = site.blur.add(loss, gradient, parameters, self._spread, self._secret)
             # A masked class has nothing to hide, and Adam would follow the noise in full steps.
             site.model.network.get_readout(gradient)[:, ~self._mask & (self.label_counts == 0)] = 0
         self.losses.append(loss)
@@ -132,8 +135,8 @@ class Worker:
 
     def _draw_rows(self, count: int, size: int) -> list[Array]:
         if self.steps * size <= count:
-            return list(self.random.choice(count, (self.steps, size), replace=False))
-        epochs = (self.random.permutation(count) for _ in itertools.count())
+            return list(self._secret.choice(count, (self.steps, size), replace=False))
+        epochs = (self._secret.permutation(count) for _ in itertools.count())
         rows = (order[start : start + size] for order in epochs for start in range(0, count, size))
         return list(itertools.islice(rows, self.steps))
 

@@ -26,6 +26,7 @@ from bqfl.qnn.methods.catalogue import SHIPPED
 from bqfl.qnn.methods.defences import MultiKrum
 from bqfl.qnn.methods.memory import pack_memory, unpack_memory
 from bqfl.qnn.methods.names import MethodName
+from bqfl.qnn.methods.roles import Worker
 
 ROOT = Path(__file__).parents[2]
 OWN = f"{ROOT}/examples/own_methods.py:"
@@ -122,6 +123,26 @@ def test_krum_needs_no_more_memory_than_a_few_copies_of_the_updates():
     tracemalloc.stop()
     np.testing.assert_allclose(model, legacy.multi_krum(values, [1] * 20, 6), atol=1e-9)
     assert peak < 3 * values.nbytes
+
+
+def make_worker():
+    site = make_learners(set_up())["worker-0"].runner.site
+    return Worker(site, np.ones(3, bool), {}, np.random.default_rng(0))
+
+
+def test_a_methods_draws_are_apart_from_the_blur():
+    first, second = make_worker(), make_worker()
+    second.random.normal(size=9)
+    model = unpack_vector(set_up().plan.parameters)
+    gradients = [worker.gradient(model, next(worker.batches())) for worker in (first, second)]
+    np.testing.assert_array_equal(*gradients)
+
+
+def test_the_gradient_of_a_long_batch_is_its_mean():
+    model, batch = unpack_vector(set_up().plan.parameters), next(make_worker().batches())
+    thrice = batch.take(np.tile(np.arange(len(batch.labels)), 3))
+    gradients = [make_worker().gradient(model, each) for each in (batch, thrice)]
+    np.testing.assert_allclose(*gradients, atol=1e-4)
 
 
 def test_fedprox_and_scaffold_are_short():
