@@ -46,7 +46,9 @@ def run_storm(seed: int) -> World:
     changes_task = twist is not change_members and dice.random() < 0.4
     rounds = dice.choice([2, 10_000]) if changes_task else 10_000
     rules = dice.choice([1, CHAIN_FORMAT, CHAIN_FORMAT])
-    genesis = make_genesis(workers, miners, byzantine, rounds, seed, rules=rules)
+    genesis = make_genesis(
+        workers, miners, byzantine, rounds, seed, rules=rules, has_program=rules > 1
+    )
     world = World.of_toys(genesis, seed)
     names = list(world.processes)
     dice.choice([_add_lone_liars, _add_conspiracy])(world, dice)

@@ -1,13 +1,17 @@
 """A task small enough to run ten thousand times: walk some parameters towards a target."""
 
+import functools
 import math
 import random
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from bqfl.ledger.aggregation.program import Program
+from bqfl.ledger.aggregation.tracing import TracedState, trace
 from bqfl.ledger.codec import Name, encode, pack_vector, sha256, unpack_vector
 from bqfl.ledger.genesis import (
     CHAIN_FORMAT,
@@ -45,6 +49,7 @@ def make_genesis(
     seed: int = 0,
     size: int = len(_TARGET),
     rules: int = CHAIN_FORMAT,
+    has_program: bool = False,
 ) -> Genesis:
     members = [get_member(f"worker-{index}", "worker") for index in range(workers)]
     members += [get_member(f"miner-{index}", "miner") for index in range(miners)]
@@ -52,7 +57,7 @@ def make_genesis(
         rounds,
         seed,
         class_count=2,
-        aggregation=Adam(0.01, 0.05, 0.9, 0.99),
+        aggregation=_make_program(size) if has_program else Adam(0.01, 0.05, 0.9, 0.99),
         screening=Screening(0, 100, 8, None, 3),
         pay=RewardSchedule(update=4, verdict=2, block=6, refusal_penalty=8, slash_percent=50),
         reference_hash=sha256(),
@@ -64,7 +69,20 @@ def make_genesis(
 
 def make_plan(genesis: Genesis, rounds: int = 10_000, size: int = 2 * len(_TARGET)) -> bytes:
     """Of a later task on that chain."""
-    return encode(Plan(replace(genesis.task, rounds=rounds), pack_vector(np.ones(size))))
+    task = replace(genesis.task, rounds=rounds, aggregation=_make_program(size))
+    return encode(Plan(task, pack_vector(np.ones(size))))
+
+
+@functools.cache
+def _make_program(size: int) -> Program:
+    """A step with momentum, so that a state has to survive all that a model does."""
+
+    def step(given: Mapping[str, Any], state: TracedState) -> Any:
+        gradient = np.average(given["values"], axis=0, weights=given["weights"])
+        mean = state["mean"] = 0.9 * state["mean"] + 0.1 * gradient
+        return given["parameters"] - 0.01 * mean / (1 + abs(mean))
+
+    return trace(step, size, size, class_count=2)
 
 
 def _get_gradient(parameters: bytes) -> NDArray[Any]:

@@ -54,7 +54,7 @@ def test_a_step_that_is_not_finite_pauses_the_task_by_name_and_another_can_follo
     plan = make_plan(make_genesis(), rounds=3)
     approve(world, Approval(0, task=BlobId.of(plan)), plan=plan)
     finish(world, task=2)
-    assert not world.chain.state.has_step_failed and not world.chain.state.step_state
+    assert not world.chain.state.has_step_failed and "count" not in world.chain.state.step_state
 
 
 class Failing(ToyLearner):
