@@ -8,7 +8,7 @@ import numpy as np
 from bqfl.qnn.arrays import Array, Floats
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.encodings.amplitude import make_encoder
-from bqfl.qnn.methods.blur import ERROR_MAX
+from bqfl.qnn.methods.blur import ERROR_MAX, PROPORTIONAL_ERROR_MAX
 from bqfl.qnn.methods.densities import make_mixture
 from bqfl.qnn.methods.ensemble import Ensemble
 from bqfl.qnn.methods.roles import Site
@@ -54,8 +54,9 @@ class Classifier:
     @functools.cached_property
     def model(self) -> Model:
         """With the loss that the strategy trains on."""
-        error_max = None if self.methods.strategy.method.has_plain_loss else ERROR_MAX
-        return Model(self.network, len(self.spec.classes), error_max)
+        loss, is_plain = self.spec.loss, self.methods.strategy.method.has_plain_loss
+        error_max = PROPORTIONAL_ERROR_MAX if loss else ERROR_MAX
+        return Model(self.network, len(self.spec.classes), None if is_plain else error_max, loss)
 
     def initialise(self, seed: int) -> Floats:
         return (self.ensemble or self.network).initialise(seed)

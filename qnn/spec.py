@@ -77,11 +77,25 @@ class Convolutional(_Stored, frozen=True, tag="convolutional"):
     """The paper's CNN, on whole images."""
 
 
+class Feature(_Stored, frozen=True, array_like=True):
+    """A function of one column of a table: straight between the knots, and level beyond them."""
+
+    column: int
+    knots: bytes  # float64, rising
+    heights: bytes  # float32, one at each knot
+    gap_height: float
+
+
 class Scaling(_Stored, frozen=True):
-    """What is taken from each input value, and what it is then divided by, as float64."""
+    """What is taken from each input value, and what it is then divided by, as float64.
+
+    Where a table has `features`, they are encoded instead, and those two only describe its columns.
+    """
 
     centre: bytes
     spread: bytes
+    features: tuple[Feature, ...] = ()
+    axes: bytes = b""  # that features are projected on, if too many: int16, as [feature, axis]
 
 
 class Inputs(_Stored, frozen=True):
@@ -91,7 +105,7 @@ class Inputs(_Stored, frozen=True):
     encoding: Encoding
     antialias: bool
     columns: tuple[str, ...] = ()  # the names of a table's features, in order
-    scaling: Scaling | None = None  # of the model that the task starts from; else the reference's
+    scaling: Scaling | None = None  # if none is stated, it follows from the reference set
     pixel_range: tuple[float, float] | None = None  # of black and white, unless images are 8-bit
     schema: tuple[Column, ...] = ()  # of a table's features; with none, they are numbers, no gaps
     layout: Layout | None = None
@@ -105,6 +119,14 @@ class Privacy(_Stored, frozen=True):
     delta: float
     releases: int
     spent: tuple[float, ...] = ()  # by earlier tasks, on samples that may have changed hands
+
+
+class Loss(_Stored, frozen=True):
+    """Cross-entropy that makes every class count alike, however rare. See `qnn/model.py`."""
+
+    class_sizes: tuple[float, ...]  # in proportion to each class's weight in a round
+    workers: int  # that those are spread over
+    decay: float = 0.0  # each sample's loss gains half this, times the readout's squared length
 
 
 class MethodSpec(_Stored, frozen=True):
@@ -137,6 +159,7 @@ class Spec(_Stored, frozen=True):
     privacy: Privacy | None = None
     defence: MethodSpec | None = None  # release 0.2.0 left its combining to the ledger
     attacks: tuple[MethodSpec, ...] = ()  # those from users' files, as a record of the experiment
+    loss: Loss | None = None
 
     @property
     def methods(self) -> dict[str, MethodSpec]:

@@ -58,7 +58,7 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
     out has its default.
     """
     party = Party(home)
-    chain, kept = party.tip, None
+    chain, kept, last = party.tip, None, None
     if "data" not in given:
         if "ignore" in given:
             raise UserError("--ignore goes with a table; give --data too, or drop it")
@@ -66,12 +66,13 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
             raise UserError("--classes goes with a named data set; give --data too, or drop it")
         current = party.read_task(party.task_number)
         kept = current.form.make_dataset(current.reference, current.reference)
+        last = current.spec
     members = {
         "workers": len(chain.workers),
         "miners": len(chain.members) - len(chain.workers),
         "byzantine": chain.genesis.byzantine,
     }
-    setup = TaskSetup(resolve(given | members), kept, tell=print_decisions)
+    setup = TaskSetup(resolve(given | members), kept, last=last, tell=print_decisions)
     if not (kept or share_own_samples or setup.task.data.lower() in NAMES):
         budgets, rows = party.read_budgets(), Rows(setup.reference.inputs, setup.dataset.columns)
         if count := count_exposed(budgets, budgets, rows):

@@ -17,6 +17,7 @@ from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.limits import read_whole
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.encodings.rows import is_sound
 from bqfl.qnn.spec import Inputs, Spec
 
 _QUBITS_MAX = 16
@@ -63,8 +64,12 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
     )
     _check_schema(spec.inputs, inputs)
     if scaling := spec.inputs.scaling:
-        sizes = {len(scaling.centre), len(scaling.spread)}
-        require(sizes == {8 * inputs[0].size}, "its scaling does not match its samples")
+        is_fit = is_sound(scaling, inputs[0].size, spec.inputs.qubits)
+        require(is_fit, "its scaling does not match its samples")
+    if loss := spec.loss:
+        is_fit = len(loss.class_sizes) == len(spec.classes) and 0 <= loss.decay < math.inf
+        numbers = *loss.class_sizes, loss.workers
+        require(is_fit and all(0 < n < math.inf for n in numbers), "its loss is impossible")
     if pixel_range := spec.inputs.pixel_range:
         require(0 < pixel_range[1] - pixel_range[0] < math.inf, "its range of pixels is empty")
     require(1 <= spec.inputs.qubits <= _QUBITS_MAX, f"a task has at most {_QUBITS_MAX} qubits")

@@ -28,9 +28,10 @@ def describe_task(task: Task) -> dict[str, str]:
         else "in no set column",
         "inputs": f"{spec.inputs.qubits} qubits, {spec.inputs.encoding} encoding, "
         f"{'with' if spec.inputs.antialias else 'no'} antialiasing",
-        "scaling": f"an earlier model's, hash {sha256(encode(scaling)).hex()[:8]}"
+        "scaling": f"stated in the task, hash {sha256(encode(scaling)).hex()[:8]}"
         if (scaling := spec.inputs.scaling)
         else "by the shared samples",
+        "loss": _describe_loss(spec),
         "shared samples": f"hash {task.reference_hash.hex()[:16]}",
         "network": describe_network(spec),
         "code to run": _describe_code(spec),
@@ -68,6 +69,16 @@ def describe_privacy(spec: Spec) -> str:
             f"up to {privacy.releases} updates{', less what was spent' * bool(privacy.spent)}"
         )
     return f"no guarantee; blur {spec.blur:g}" if spec.blur else "none: updates are not blurred"
+
+
+def _describe_loss(spec: Spec) -> str:
+    if not spec.loss:
+        return "every sample counts alike"
+    sizes = " : ".join(f"{size:,.0f}" for size in spec.loss.class_sizes)
+    return (
+        f"every class counts alike, for sizes of {sizes} over {spec.loss.workers} workers; "
+        f"decay {spec.loss.decay:.3g}"
+    )
 
 
 def _describe_column(column: Column) -> str:

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from bqfl.launcher.setup.defaults import resolve
+from bqfl.launcher.setup.defaults import get_strategy_defaults
+from bqfl.launcher.setup.settings import to_task
 from bqfl.ledger.records import Header
 from bqfl.node.storage.task_files import TaskFiles
 from bqfl.qnn.arrays import Array
@@ -113,7 +114,7 @@ def _blame_settings(spec: Spec, rounds: int, holdings: Mapping[str, Array]) -> I
     if "strategy" in spec.own_code:
         yield f"your own strategy, {spec.strategy}"
     else:
-        usual = resolve({"strategy": spec.strategy_name})
+        usual = to_task(get_strategy_defaults(spec.strategy_name, bool(spec.inputs.schema)))
         if 2 * rounds < usual.rounds:
             yield f"too few rounds (--rounds {rounds}, where the default is {usual.rounds})"
         if not 0.1 < (rate := spec.learning_rate) / usual.learning_rate < 10:

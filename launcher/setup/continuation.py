@@ -267,7 +267,8 @@ def _keep_samples(
         raise UserError(f"the homes lack some of {task.data}; give that data again, or other data")
     with StoredChain.longest(folder.path) as stored:
         form, reference = Form.of(stored.spec, stored.reference.inputs.shape[1:]), stored.reference
-    task_setup = TaskSetup(task, form.make_dataset(reference, Samples.load(folder.test_path)))
+    shared = form.make_dataset(reference, Samples.load(folder.test_path))
+    task_setup = TaskSetup(task, shared, last=get_spec(chain.task))
     if changed := [k for k in _FOR_DEALING if getattr(task_setup.task, k) != getattr(last.task, k)]:
         raise UserError(
             f"the last task's data came from memory, and another {get_flag(changed[0])} needs it "

@@ -18,10 +18,12 @@ from bqfl.launcher.setup.settings import (
     to_task,
 )
 from bqfl.launcher.setup.start_model import read_start
+from bqfl.launcher.setup.task_data import is_table
 from bqfl.qnn.data.published import NAMES
 from bqfl.qnn.methods.base import Strategy
 from bqfl.qnn.methods.catalogue import load_named
 
+_TABLE_DEFAULTS = {"rounds": 100, "layers": 4, "learning_rate": 0.06}
 _PRIVATE_DEFAULTS = {"rounds": 100, "layers": 4, "batch_size": 512}
 _PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"qubits": 9, "layers": 3, "rounds": 150, "batch_size": 256, "learning_rate": 0.05},
@@ -91,13 +93,19 @@ def _get_preset(settings: Mapping[str, Any]) -> dict[str, Any]:
     return _PRESETS.get(settings.get("preset") or "", {})
 
 
-def _get_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
-    private = _PRIVATE_DEFAULTS if settings.get("epsilon") else {}
-    strategy = load_named(Strategy, settings.get("strategy", TaskSettings().strategy))
+def get_strategy_defaults(strategy: str, has_table: bool) -> dict[str, Any]:
+    """Those that differ from the settings' own, which are for `grad` on images."""
+    defaults = load_named(Strategy, strategy).method.defaults
     try:
-        return check_settings(strategy.method.defaults) | private
+        return (_TABLE_DEFAULTS if has_table else {}) | check_settings(defaults)
     except UserError as error:
-        raise UserError(f"the defaults of {settings['strategy']} are wrong: {error}") from error
+        raise UserError(f"the defaults of {strategy} are wrong: {error}") from error
+
+
+def _get_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    private, plain = _PRIVATE_DEFAULTS if settings.get("epsilon") else {}, TaskSettings()
+    has_table = is_table(settings.get("data", plain.data))
+    return get_strategy_defaults(settings.get("strategy", plain.strategy), has_table) | private
 
 
 def _add_kept(chosen: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]:

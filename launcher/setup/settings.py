@@ -56,7 +56,7 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     ) = None
     network: Annotated[Literal["circuit", "small", "cnn"], _help("What is trained.")] = "circuit"
     circuit: Annotated[str, _help("paper, qcnn, brickwork, or FILE.py:FUNCTION.")] = "paper"
-    qubits: Annotated[int, _help("8 for images; for a table, as many as fit.", 2, 16)] | None = None
+    qubits: Annotated[int, _help("Up to 8, as suits the data.", 2, 16)] | None = None
     layers: Annotated[int, _help("Depth of the circuit.", 1, LAYERS_MAX)] = 16
     freeze_circuit: Annotated[bool, _help("Train only the observable.")] = False
     encoding: Annotated[Encoding, _help("Subtract nothing, the mean or 0.5 from pixels.")] = (

@@ -23,6 +23,7 @@ from bqfl.qnn.arrays import Floats, is_image
 from bqfl.qnn.data.npy import Npz, explain_damage
 from bqfl.qnn.data.overlap import Rows
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.encodings.rows import is_sound
 from bqfl.qnn.encodings.scaling import get_scaling, with_own_scaling
 from bqfl.qnn.spec import Convolutional, Perceptron, Quantum, Spec
 
@@ -119,8 +120,8 @@ class StartModel:
         if is_image(self.sample_shape):
             return ""
         centre, spread = get_scaling(spec.inputs, reference.inputs)
-        medians = np.median(reference.inputs, axis=0)
-        deviations = np.abs(medians - centre) / spread
+        medians = np.ma.median(np.ma.masked_invalid(reference.inputs), axis=0)
+        deviations = np.ma.filled(np.abs(medians - centre) / spread, 0)
         if deviations[index := int(deviations.argmax())] <= _DEVIATIONS_MAX:
             return ""
         name = spec.inputs.columns[index] if spec.inputs.columns else index
@@ -169,7 +170,7 @@ def _read_export(path: Path) -> StartModel:
         shape = tuple(map(int, archive.read("sample_shape")))
         parameters = archive.read("parameters").astype(np.float32)
         scaling, network = spec.inputs.scaling, spec.network
-        if scaling and {len(scaling.centre), len(scaling.spread)} != {8 * math.prod(shape)}:
+        if scaling and not is_sound(scaling, math.prod(shape), spec.inputs.qubits):
             raise ValueError("its scaling does not match its samples")
         if isinstance(network, Quantum) and network.circuit.qubits != spec.inputs.qubits:
             raise ValueError("its circuit does not match its inputs")

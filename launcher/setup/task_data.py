@@ -20,8 +20,9 @@ from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.errors import LearningError
 
 _PAPER_CLASS_COUNT = 8
-_IMAGE_QUBITS = 8
-_TABLE_QUBITS = range(4, 11)
+_QUBITS, _NARROW_TABLE_QUBITS, _FEW_QUBITS = 8, 7, 5
+_NARROW_COLUMNS_MAX = 32
+_AMPLITUDES_MAX = 2**28  # of a table's encoded rows, which take four bytes each
 
 
 def load_dataset(
@@ -58,6 +59,17 @@ def load_dataset(
     return make_dataset(raw, task.seed, seen)._replace(schema=start.schema)
 
 
+def is_table(data: str) -> bool:
+    """Tells from the setting, without reading the samples."""
+    if data.lower() in NAMES:
+        return False
+    if is_in_memory(data):
+        return not data.endswith(".images")
+    from bqfl.qnn.data.sources import holds_rows
+
+    return Path(data).exists() and holds_rows(Path(data))
+
+
 def fill_in(task: TaskSettings, dataset: Dataset) -> TaskSettings:
     is_named = task.data.lower() in NAMES
     wants_cycle = is_named or task.classes_per_worker != TaskSettings().classes_per_worker
@@ -65,23 +77,33 @@ def fill_in(task: TaskSettings, dataset: Dataset) -> TaskSettings:
         task,
         classes=len(dataset.classes) if is_named else None,
         split=task.split or ("cycle" if wants_cycle else "iid"),
-        qubits=task.qubits or _choose_qubits(dataset.train.inputs.shape[1:]),
+        qubits=task.qubits or _choose_qubits(task, dataset.train.inputs.shape),
     )
+
+
+def take_reference(task: TaskSettings, train: Samples) -> tuple[Samples, Samples]:
+    """(The reference set, what the workers are dealt). Workers train on the reference set too,
+    since a small class can spare no sample, unless a privacy budget is to cover all they hold.
+    A published data set has samples enough."""
+    reference, rest = splits.hold_out_reference(train, task.seed)
+    return reference, rest if task.epsilon or task.data.lower() in NAMES else train
+
+
+def split_samples(task: TaskSettings, train: Samples, class_count: int) -> list[Samples]:
+    match task.split:
+        case "cycle":
+            return splits.cycle(train, class_count, task.workers, task.classes_per_worker)
+        case "star":
+            return splits.star(train, class_count, task.workers)
+        case "dirichlet":
+            return splits.dirichlet(train, task.workers, task.alpha, task.seed)
+    return splits.iid(train, task.workers, task.seed)
 
 
 def deal_shards(
     task: TaskSettings, train: Samples, class_count: int, workers: Iterable[str]
 ) -> dict[str, Samples]:
-    match task.split:
-        case "cycle":
-            shards = splits.cycle(train, class_count, task.workers, task.classes_per_worker)
-        case "star":
-            shards = splits.star(train, class_count, task.workers)
-        case "dirichlet":
-            shards = splits.dirichlet(train, task.workers, task.alpha, task.seed)
-        case _:
-            shards = splits.iid(train, task.workers, task.seed)
-    named = dict(zip(workers, shards, strict=False))
+    named = dict(zip(workers, split_samples(task, train, class_count), strict=False))
     if empty := [name for name, shard in named.items() if not len(shard.labels)]:
         raise UserError(
             f"the {task.split} split of {task.data} leaves {empty[0]} with no samples; "
@@ -90,7 +112,10 @@ def deal_shards(
     return named
 
 
-def _choose_qubits(shape: tuple[int, ...]) -> int:
-    if is_image(shape):
-        return min(_IMAGE_QUBITS, max(2, (math.prod(shape) - 1).bit_length()))
-    return next((n for n in _TABLE_QUBITS if 2**n > 2 * shape[0]), _TABLE_QUBITS[-1])
+def _choose_qubits(task: TaskSettings, shape: tuple[int, ...]) -> int:
+    """For a table, fewer where the noise of --epsilon, or memory, would grow too far with them."""
+    if is_image(shape[1:]):
+        return min(_QUBITS, max(2, (math.prod(shape[1:]) - 1).bit_length()))
+    wanted = _QUBITS if shape[1] > _NARROW_COLUMNS_MAX else _NARROW_TABLE_QUBITS
+    affordable = (_AMPLITUDES_MAX // shape[0]).bit_length() - 1
+    return _FEW_QUBITS if task.epsilon else min(wanted, max(_FEW_QUBITS, affordable))

@@ -15,11 +15,11 @@ from bqfl.launcher.setup.rehearsal import rehearse
 from bqfl.launcher.setup.settings import TaskSettings
 from bqfl.launcher.setup.start_model import StartModel, read_start
 from bqfl.launcher.setup.stepping import make_aggregation
-from bqfl.launcher.setup.task_data import deal_shards, fill_in, load_dataset
+from bqfl.launcher.setup.task_data import deal_shards, fill_in, load_dataset, take_reference
+from bqfl.launcher.setup.task_loss import WEIGHT_MULTIPLE_MAX
 from bqfl.launcher.setup.task_spec import make_spec
 from bqfl.ledger import genesis as rules
 from bqfl.ledger.codec import encode, pack_vector
-from bqfl.qnn.data import splits
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.samples import Dataset, Samples
 from bqfl.qnn.methods.base import Strategy
@@ -38,13 +38,15 @@ class TaskSetup:
         shared: Dataset | None = None,
         data: InMemory | None = None,
         tell: Tell | None = None,
+        last: Spec | None = None,
     ) -> None:
-        """`shared` holds a reference set to keep, in place of the task's data."""
+        """`shared` holds the reference set of the `last` task, to keep in place of any data."""
+        self._last = last
         self._start = read_start(Path(task.start_from)) if task.start_from else None
         self.dataset = shared or _load_dataset(task, self._start, data)
         if tell and not shared:
             tell(self.dataset)
-        reference, self.train = splits.hold_out_reference(self.dataset.train, task.seed)
+        reference, self.train = take_reference(task, self.dataset.train)
         self.reference = shared.train if shared else reference
         self.task = fill_in(task, self.dataset)
         self.code = read_code(task)
@@ -56,7 +58,7 @@ class TaskSetup:
 
     @functools.cached_property
     def spec(self) -> Spec:
-        spec = make_spec(self.task, self.dataset, self.reference, self.code)
+        spec = make_spec(self.task, self.dataset, self.reference, self.code, self._last)
         return self._start.fit(spec, self.reference) if self._start else spec
 
     @functools.cached_property
@@ -105,7 +107,7 @@ def _get_screening(strategy: Strategy) -> rules.Screening:
         reputation_min,
         reputation_memory=8,
         norm_multiple_max=None,
-        weight_multiple_max=3,
+        weight_multiple_max=WEIGHT_MULTIPLE_MAX,
     )
 
 

@@ -6,19 +6,28 @@ from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.attacks import check_attacks
 from bqfl.launcher.setup.methods import load_methods
 from bqfl.launcher.setup.settings import TaskSettings
+from bqfl.launcher.setup.task_loss import make_loss
 from bqfl.qnn.arrays import is_image
 from bqfl.qnn.data.samples import Dataset, Samples
+from bqfl.qnn.encodings.fitting import fit_scaling
 from bqfl.qnn.engine import circuits
 from bqfl.qnn.methods.base import Defence
-from bqfl.qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Source, Spec
+from bqfl.qnn.spec import Convolutional, Inputs, Perceptron, Privacy, Quantum, Scaling, Source, Spec
 from bqfl.qnn.user_code import Code, File
 
 _CIRCUIT_SIZE_MAX = 2**20  # layers times amplitudes
 _DENSITY_QUBITS_MAX = 10
 
 
-def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Code) -> Spec:
-    """`task` has every default filled in."""
+def make_spec(
+    task: TaskSettings,
+    dataset: Dataset,
+    reference: Samples,
+    code: Code,
+    last: Spec | None = None,
+) -> Spec:
+    """`task` has every default filled in. `last` is of a task whose samples it keeps, of which
+    `dataset` then has only the shared ones."""
     assert task.qubits
     # Some updates are spent on blocks that do not train.
     releases = task.rounds + task.rounds // 20 + 3
@@ -36,6 +45,7 @@ def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Co
             task.encoding,
             task.antialias,
             dataset.columns,
+            _choose_scaling(task, dataset, reference, last),
             pixel_range=dataset.pixel_range,
             schema=dataset.schema,
             layout=dataset.layout,
@@ -52,6 +62,7 @@ def make_spec(task: TaskSettings, dataset: Dataset, reference: Samples, code: Co
         privacy=Privacy(task.epsilon, task.delta, releases) if task.epsilon else None,
         defence=defence.spec,
         attacks=check_attacks(task),
+        loss=make_loss(task, dataset, strategy.method.trains_locally, last),
     )
 
 
@@ -59,6 +70,19 @@ def count_hidden_units(qubits: int, layers: int, class_count: int) -> int:
     """For as many parameters as the paper's circuit with an observable."""
     size: int = 3 * qubits * layers + (2**qubits + 1) * class_count
     return round(size / ((1 << qubits) + 1 + class_count))
+
+
+def _choose_scaling(
+    task: TaskSettings, dataset: Dataset, reference: Samples, last: Spec | None
+) -> Scaling | None:
+    assert task.qubits
+    if is_image(reference.inputs.shape[1:]):
+        return None
+    if last and last.inputs.scaling and last.inputs.qubits == task.qubits:
+        return last.inputs.scaling
+    # The chain may not depend on samples that a budget covers.
+    samples = reference if task.epsilon else dataset.train
+    return fit_scaling(samples, dataset.schema, task.qubits)
 
 
 def _get_tolerance(qubits: int, reference: Samples) -> float:

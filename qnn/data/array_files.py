@@ -44,6 +44,12 @@ def read_numpy(path: Path) -> Raw:
         return _read_part(path, archive, parts["train"])._replace(left_out=left_out)
 
 
+def holds_npz_rows(path: Path) -> bool:
+    with _open_npz(path) as archive:
+        keys = _find_parts(archive.names).get("train")
+        return keys is not None and len(archive.read_shape(keys[0])) == 2
+
+
 def read_npz_test(path: Path) -> Raw | None:
     with _open_npz(path) as archive:
         parts = _find_parts(archive.names)

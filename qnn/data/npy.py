@@ -10,6 +10,7 @@ from tokenize import TokenError
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
+import numpy as np
 from numpy.lib import format as npy
 
 from bqfl.qnn.arrays import Array
@@ -32,12 +33,17 @@ def explain_damage(path: Path, cure: str) -> Iterator[None]:
         raise LearningError(f"{path} is damaged ({error!s:.200}); {cure}") from error
 
 
-def read_npy(file: IO[bytes], path: Path, file_bytes: int) -> Array:
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     header = io.BytesIO(file.read(_HEADER_BYTES_MAX))
     major, _ = npy.read_magic(header)
     shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(
         header
     )
+    return shape, dtype
+
+
+def read_npy(file: IO[bytes], path: Path, file_bytes: int) -> Array:
+    shape, dtype = _read_header(file)
     if min(shape, default=0) < 0:
         raise ValueError("its shape is negative")
     if dtype.hasobject:
@@ -59,9 +65,16 @@ class Npz:
         self.names = [name.removesuffix(".npy") for name in self._archive.namelist()]
 
     def read(self, name: str) -> Array:
+        with self._open(name) as file:
+            return read_npy(file, self._path, self._file_bytes)
+
+    def read_shape(self, name: str) -> tuple[int, ...]:
+        with self._open(name) as file:
+            return _read_header(file)[0]
+
+    def _open(self, name: str) -> IO[bytes]:
         entry = self._archive.getinfo(f"{name}.npy")
         # `zipfile` unpacks bzip2 and LZMA with no bound, however little is read.
         if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise ValueError("it is not compressed as NumPy does it")
-        with self._archive.open(entry) as file:
-            return read_npy(file, self._path, self._file_bytes)
+        return self._archive.open(entry)

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bqfl.qnn.arrays import is_image
-from bqfl.qnn.data.array_files import find_idx, read_idx_pair, read_npz_test, read_numpy
+from bqfl.qnn.data.array_files import (
+    find_idx,
+    holds_npz_rows,
+    read_idx_pair,
+    read_npz_test,
+    read_numpy,
+)
 from bqfl.qnn.data.folders import survey
 from bqfl.qnn.data.images import SUFFIXES, read_images
 from bqfl.qnn.data.pixels import ImageFormat, choose_format, fit_images
@@ -16,6 +22,11 @@ def holds_arrays(path: Path) -> bool:
     """Whatever else a path holds is taken for a table."""
     suffixes = (".npy", ".npz", ".idx", *SUFFIXES)
     return path.is_dir() or path.suffix.lower() in suffixes or "idx3" in path.name
+
+
+def holds_rows(path: Path) -> bool:
+    """Whether it is a table, or an archive whose samples are rows. Only headers are read."""
+    return not holds_arrays(path) or (path.suffix.lower() == ".npz" and holds_npz_rows(path))
 
 
 def read_arrays(path: Path, form: ImageFormat | None, is_labelled: bool) -> Raw:

@@ -23,7 +23,7 @@ def get_scaling(inputs: Inputs, reference: Array) -> tuple[Array, Array]:
 
 def with_own_scaling(spec: Spec, reference: Array) -> Spec:
     """The same model, which then encodes alike whatever reference set it is given."""
-    if is_image(reference.shape[1:]) and spec.inputs.encoding != "mean":
+    if spec.inputs.scaling or (is_image(reference.shape[1:]) and spec.inputs.encoding != "mean"):
         return spec
-    parts = (part.astype("<f8").tobytes() for part in get_scaling(spec.inputs, reference))
-    return replace(spec, inputs=replace(spec.inputs, scaling=Scaling(*parts)))
+    centre, spread = (part.astype("<f8").tobytes() for part in get_scaling(spec.inputs, reference))
+    return replace(spec, inputs=replace(spec.inputs, scaling=Scaling(centre, spread)))

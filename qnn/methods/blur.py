@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # Late in training one misread sample would dominate a gradient, and could be rebuilt from it (see
 # `inversion.py`). So no sample pulls harder than one with this error, and noise covers the rest.
 ERROR_MAX = 0.1
+# The hardest pull is the same, but a lesser error pulls less, as a `Loss` needs for its chances.
+PROPORTIONAL_ERROR_MAX = 1.0
 
 
 class Blur:

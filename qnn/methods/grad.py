@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
+
 from bqfl.qnn.arrays import Array, dot, norm
 from bqfl.qnn.methods.adam import adam, get_falling_rate
 from bqfl.qnn.methods.base import Score, Shared, Strategy, Update, Updates
 from bqfl.qnn.methods.roles import Validator, Worker
+from bqfl.qnn.methods.table_scores import score_table_gradient
+from bqfl.qnn.spec import Spec
 
 _NORM_MULTIPLE_MAX = 10  # of the expected norm; honest updates stay under 3
 _BENEFIT_OF_DOUBT = 0.25
@@ -26,9 +30,14 @@ class Grad(Strategy, frozen=True):
         return worker.gradient(shared.parameters, batch)
 
     def score(self, validator: Validator, shared: Shared, update: Update) -> Score:
-        if validator.site.spec.privacy:
+        spec = validator.site.spec
+        if spec.privacy:
             return _score_private(validator, shared, update)
-        return score_gradient(validator, shared, update)
+        if not spec.loss:
+            return score_gradient(validator, shared, update)
+        score = score_table_gradient if spec.loss.decay else score_gradient
+        quality, room = score(validator, shared, update)
+        return Score(quality, room and room * _get_discount(spec, update.label_counts))
 
     def step(self, shared: Shared, updates: Updates) -> Array:
         direction = adam(shared.state, updates.combined, self.beta1, self.beta2)
@@ -68,6 +77,16 @@ def score_gradient(
     # Poison can hide at right angles to the expected gradient, so a poor score buys less room.
     room = usual * max(quality, _BENEFIT_OF_DOUBT)
     return Score(quality, room * sent_length / length)
+
+
+def _get_discount(spec: Spec, label_counts: Array) -> float:
+    """Under 1 for an update that alone has more of a class than a whole round should. The loss
+    counts on a rare class being rare, so a flood of it would turn every prediction."""
+    assert spec.loss
+    sizes, workers = np.array(spec.loss.class_sizes), spec.loss.workers
+    usual = min(sizes.sum(), workers * spec.batch_size)
+    due = sizes / sizes.sum() * max(usual, workers * label_counts.sum())
+    return 1 / max(1.0, float((label_counts / (due + np.sqrt(due) + 1)).max())) ** 2
 
 
 def _score_private(validator: Validator, shared: Shared, update: Update) -> Score:

@@ -115,7 +115,8 @@ def test_training_alone_leaves_out_the_noise(tmp_path, settings, noise):
     """A batch is the whole shard, so the draws that differ between the two tasks do not matter."""
     data = write_table(tmp_path / "data.csv", "xyz")
     settings = ONE | settings | {"data": data, "rounds": 4, "batch_size": 128}
-    clean = TaskSetup(resolve(settings | {"blur": 0}))
+    clean = TaskSetup(resolve(settings | noise))
+    clean.spec = replace(clean.spec, blur=0.0, privacy=None)
     expected = unpack_vector(simulate(clean).chain.state.parameters)
     RunFolder(tmp_path / "run").create(resolve(settings | noise), ADDRESSES)
     with StoredChain(Home(tmp_path / "run/worker-0")) as stored:

@@ -16,6 +16,7 @@ from bqfl.launcher.local.diagnosis import diagnose, is_poor
 from bqfl.ledger.records import Outcome
 from bqfl.qnn import testing
 from bqfl.qnn.data.samples import Samples
+from bqfl.qnn.data.splits import hold_out
 from bqfl.qnn.scores import Tally
 from bqfl.qnn.spec import Convolutional, Inputs, Privacy, Spec
 
@@ -42,13 +43,14 @@ def evaluate(*arguments):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Class 3 is rare, and looks just like class 2."""
+    """Class 3 is rare, and its test samples look just like class 2."""
     folder = tmp_path_factory.mktemp("scores")
-    rows, labels = draw([300, 330, 0], 0)
-    labels[-30:] = "3"
+    rows, labels = draw([300, 300, 30], 0)
+    tested = hold_out(Samples(np.arange(630), labels), 0.2, np.inf, seed=0)[0].inputs[-6:]
+    rows[tested] = rows[300:306]
     data = write(folder / "data.csv", "a,b,kind", *rows.T, labels)
     task = {"data": data, "label": "kind", "workers": 1, "miners": 0, "layers": 1, "rounds": 40}
-    with pytest.warns(UserWarning, match="class 3: its recall is 0.0%.*it has only 19 of"):
+    with pytest.warns(UserWarning, match="class 3: its recall is 0.0%.*it has only 24 of"):
         bqfl.run(folder / "run", **task)
     return folder / "run"
 
@@ -68,11 +70,12 @@ def test_evaluate_agrees_with_the_summary(run):
 
 def test_a_subsample_keeps_the_rare_class_and_the_true_accuracy(run):
     rows, names = draw([9000, 990, 10], 2)
+    rows[-10:] = rows[9000:9010]  # so they are missed, at a cost of 0.1%, or unweighted 0.5%
     with bqfl.open_chain(run) as chain:
         tester = testing.Tester(chain.stored.classifier, Samples(rows, names.astype(int) - 1))
         whole, estimate = tester.score(chain.parameters), tester.estimate(chain.parameters)
     assert [row["size"] for row in estimate.by_class] == [1000, 990, 10]
-    assert estimate.accuracy == pytest.approx(whole.accuracy)
+    assert estimate.accuracy == pytest.approx(whole.accuracy, abs=0.002)
     assert estimate.guessing == whole.guessing
 
 
