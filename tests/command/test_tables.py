@@ -1,5 +1,6 @@
 """A table's schema is decided once, said aloud, and holds for every later file."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +8,13 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 
+from bqfl.launcher.api import open_chain
 from bqfl.launcher.deploy.handover import open_task
 from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.errors import ERRORS
 from bqfl.ledger.codec import encode
 from bqfl.ledger.errors import RuleError
+from bqfl.qnn.data.samples import Samples
 from tests.support.clusters import bqfl_here
 
 SMALL = "--workers", 1, "--miners", 1, "--layers", 1, "--label", "ill", "--ignore", "odd one"
@@ -56,6 +59,28 @@ def test_each_format_makes_the_same_task(made, tmp_path, monkeypatch, suffix):
     ours, theirs = (Party(run / "worker-0") for run in (made[0], tmp_path / "run"))
     assert ours.genesis.plan == theirs.genesis.plan
     assert ours.get_files(1).read_shard().digest() == theirs.get_files(1).read_shard().digest()
+
+
+def test_later_files_are_read_by_the_schema(made, tmp_path):
+    later = TABLE[TABLE.city == "Rome"]  # alone, it would number its one city 0
+    later.iloc[:, ::-1].to_csv(path := tmp_path / "later.csv", index=False, sep=";", decimal=",")
+    later.assign(city="Bern").to_csv(bare := tmp_path / "bare.csv", index=False, header=False)
+    with open_chain(made[0]) as chain:
+        assert chain.read(path).inputs.tolist() == [[weight, 2] for weight in later.weight]
+        assert chain.evaluate(path).size == 20
+        assert np.isfinite(chain.predict(bare).probabilities).all()
+    assert len(json.loads(bqfl_here("predict", made[0], bare, "--json")[1])["predictions"]) == 20
+    bqfl_here("init", tmp_path / "own", "--data", made[0].parent / "table.csv", *SMALL)
+    bqfl_here("data", tmp_path / "own/worker-0", "--data", path)
+    assert set(Samples.load(tmp_path / "own/worker-0/shard.npz").inputs[:, 1]) == {2}
+
+
+def test_a_task_that_starts_from_a_model_keeps_its_levels(made, tmp_path):
+    TABLE.replace("Köln", "Bern").to_csv(path := tmp_path / "other.csv", index=False)
+    bqfl_here("init", tmp_path / "new", "--data", path, "--start-from", made[0], *SMALL[:4])
+    with open_chain(made[0]) as old, open_chain(tmp_path / "new") as new:
+        assert new.stored.spec.inputs.schema == old.stored.spec.inputs.schema
+        assert np.array_equal(new.predict(TABLE).probabilities, old.predict(TABLE).probabilities)
 
 
 def test_a_schema_from_another_party_must_fit_its_samples(made):
