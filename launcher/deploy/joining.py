@@ -14,6 +14,7 @@ from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.budgets import check_promises
 from bqfl.launcher.setup.changes import add_task
 from bqfl.launcher.setup.hosts import parse_addresses
+from bqfl.launcher.setup.stepping import has_named_step
 from bqfl.ledger.records import Header
 from bqfl.ledger.signing import read
 from bqfl.node.process.budget import Budget, read_budgets
@@ -41,6 +42,12 @@ def join_first(
         raise UserError("a worker trains on its own samples; give them with --data")
     code = read_code(task.spec, paths)
     shard, lines = read_shard(source, task) if source else (None, [])
+    # No refusal, since a chain may be older than this release's way of writing a step.
+    if not has_named_step(task.plan, task.reference, code):
+        lines.append(
+            "warning: the task's step is not what its strategy and defence give here; unless an "
+            "earlier release made it, it was altered, so do not start this node"
+        )
     if shard:
         check_budget((), Budget(task.spec), shard, is_waived=False)
     home.write_settings(_with_addresses(settings, invitation))

@@ -12,6 +12,7 @@ from bqfl.launcher.deploy.party import Party
 from bqfl.launcher.deploy.shards import Source, check_budget, keep_shard, read_shard, replace_shard
 from bqfl.launcher.errors import UserError
 from bqfl.launcher.setup.changes import add_task, make_change
+from bqfl.launcher.setup.stepping import has_named_step
 from bqfl.ledger.codec import Data, Hash, Name, sha256
 from bqfl.ledger.errors import RuleError
 from bqfl.ledger.genesis import Plan, Task
@@ -66,6 +67,11 @@ def accept(
     check_role(party.settings, source)
     files = home.get_task_files(number, task.plan_id)
     code = read_code(task.spec, {**_find_code(party, task.spec, files), **paths})
+    if change and not has_named_step(task.plan, task.reference, code):
+        raise UserError(
+            "the proposal's step is not what its strategy and defence give here, so it was altered "
+            "or made by another release; ask for it again, with the same release on both sides"
+        )
     shard = None
     lines: list[str] = []
     if source:

@@ -1,15 +1,17 @@
 """How much disk a chain will need, so that a run can say so before it starts."""
 
+import math
 import shutil
 from pathlib import Path
 
 from bqfl.launcher.errors import UserError
+from bqfl.ledger.aggregation.program import Program
 from bqfl.ledger.genesis import PerWorkerModels
 from bqfl.ledger.state import Chain
 from bqfl.node.storage.home import Home
 
 _WORKING_BLOCKS = 4  # the lock's copy of a block, the state, and SQLite's log of both
-_SAVED_STATES_BLOCKS = 6  # each saved state has the model and Adam's moments
+_SAVED_STATES = 6  # each counts as a block, besides what the step keeps
 _HOME_BYTES = 8 << 20
 
 
@@ -19,10 +21,12 @@ def estimate_home_bytes(chain: Chain, keep_blocks: int | None = None) -> int:
     vectors = 2 * workers if isinstance(task.aggregation, PerWorkerModels) else workers + 1
     records_bytes = 500 * len(chain.members) + 70 * workers * len(chain.election.validators)
     block_bytes = vectors * max(len(chain.plan.parameters), chain.plan.update_bytes) + records_bytes
-    blocks = task.rounds - chain.state.round
+    blocks, states = task.rounds - chain.state.round, _WORKING_BLOCKS
     if keep_blocks and chain.state.rules > 1:
-        blocks = min(blocks, keep_blocks) + _SAVED_STATES_BLOCKS
-    return _HOME_BYTES + block_bytes * (blocks + _WORKING_BLOCKS)
+        blocks, states = min(blocks, keep_blocks) + _SAVED_STATES, states + _SAVED_STATES
+    kept = task.aggregation.state.values() if isinstance(task.aggregation, Program) else ()
+    step_state_bytes = 8 * sum(math.prod(entry.shape) for entry in kept)
+    return _HOME_BYTES + block_bytes * (blocks + _WORKING_BLOCKS) + states * step_state_bytes
 
 
 def describe_bytes(count: int) -> str:

@@ -74,6 +74,12 @@ class HostileLearner:
         def pack(work: Update) -> records.Update:
             values = check_update(origin + check_update(work.values, len(origin)), len(origin))
             counts = tuple(map(int, work.label_counts))
+            if (
+                len(counts) != len(trainings[0].label_counts)
+                or min(counts) < 0
+                or not 0 < max(counts) < 2**48
+            ):
+                raise LearningError("`label_counts` must count some samples, for each class")
             return records.Update(0, b"", counts, 0.0, pack_vector(values))
 
         def score(work: Update) -> Score:

@@ -155,7 +155,8 @@ class Runner:
         worker = Worker(self.site, held, unpack_memory(memory, strategy.keeps_each_model), random)
         with guard(f"training fails in round {shared.round + 1}", self.methods.strategy):
             values = check_update(strategy.train(worker, shared), size)
-            loss = statistics.fmean(worker.losses or [0])
+            if not math.isfinite(loss := statistics.fmean(worker.losses or [0])):
+                raise LearningError("the loss is not finite; lower the learning rate")
             return Contribution(values, worker.label_counts, loss, pack_memory(worker.memory))
 
     def score(self, shared: Shared, held: Mask, update: Update) -> Score:

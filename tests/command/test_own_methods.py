@@ -5,11 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import bqfl as api
+from bqfl.launcher.deploy.proposals import load_proposal
 from bqfl.launcher.errors import ERRORS
 from bqfl.launcher.local.cluster import Cluster
 from bqfl.launcher.setup.hosts import on_loopback
+from bqfl.ledger.aggregation.tracing import trace
 from bqfl.ledger.codec import sha256
 from bqfl.node.status.report import read_report
 from bqfl.node.storage.home import Home
@@ -66,6 +69,15 @@ def test_an_exception_in_a_later_round_ends_the_run_with_its_line():
     assert "strategy.py, line 6: training fails in round 4 (AssertionError" in result.stderr
 
 
+def write_other_step(honest, altered):
+    """The same proposal, with a step that takes the first update for the model."""
+    proposal = load_proposal(honest)
+    plan, size = proposal.task.plan, len(proposal.task.plan.parameters) // 4
+    step = trace(lambda given, _: given["values"][0], size, size, plan.task.class_count)
+    plan = replace(plan, task=replace(plan.task, aggregation=step))
+    proposal._replace(task=proposal.task._replace(plan=plan)).save(altered)
+
+
 def test_parties_bring_their_own_copies_and_can_replace_a_method_that_fails():
     def run(*line):
         code, said = bqfl_here(*line)
@@ -83,7 +95,7 @@ def test_parties_bring_their_own_copies_and_can_replace_a_method_that_fails():
             run(*join)
         with pytest.raises(ERRORS, match="not the strategy whose hash is on the chain"):
             run(*join, "--strategy", "mine.py")
-        run(*join, "--strategy", "late.py")
+        assert "altered" not in run(*join, "--strategy", "late.py")
 
     ada, bob = homes = [Home(Path("ada")), Home(Path("bob"))]
     with Cluster(homes) as cluster:
@@ -94,6 +106,9 @@ def test_parties_bring_their_own_copies_and_can_replace_a_method_that_fails():
         fixed = "--qubits", 4, "--layers", 2, "--rounds", 5, "--strategy", "mine.py:Lion"
         said = run("task", "propose", "ada", "--out", "next", *fixed)
         assert sha256(Path("mine.py").read_bytes()).hex() in said
+        write_other_step(Path("next"), Path("altered"))
+        with pytest.raises(ERRORS, match="step is not what its strategy and defence give"):
+            run("task", "approve", "bob", "altered", "--strategy", "mine.py")
         for name in ("ada", "bob"):
             run("task", "approve", name, "next", "--strategy", "mine.py")
         wait_until(lambda: (report := read_report(bob)).task == 2 and report.finished, limit_s=120)

@@ -60,7 +60,7 @@ def make_task(seed=0, epsilon=None, classes=("1", "2")):
     privacy = epsilon and Privacy(epsilon, 1e-5, 6)
     inputs = Inputs(4, "vanilla", True, tuple("abcd"))
     spec = Spec("grad", classes, inputs, Perceptron(1), 8, 0.1, 1, 0, True, privacy=privacy)
-    task = replace(make_genesis(rounds=3, seed=seed).task, pay=PAY, learning=encode(spec))
+    task = replace(make_genesis(rounds=3, seed=seed, rules=1).task, pay=PAY, learning=encode(spec))
     return SharedTask(Plan(replace(task, reference_hash=SHARED.digest()), bytes(16)), SHARED)
 
 

@@ -203,6 +203,7 @@ COMBINE = "def combine(self, shared, updates):"
             "both set 'mean'",
         ),
         ("attack", ["def tamper(self, *given): return 1 / 0"], "line 4: .*ZeroDivisionError"),
+        ("attack", ["def tamper(self, a, s, work): return Update(work, [1])"], "`label_counts`"),
         ("attack", ["def corrupt(self, s, r): return s.inputs, s.labels + 9"], "shape and classes"),
     ],
 )
