@@ -17,7 +17,7 @@ _SMALL_STEP = 0.5  # root mean square; angles that move further make another cir
 class FedAvg(Strategy, frozen=True):
     """Workers take steps of SGD, and the chain averages their models (McMahan et al., 2017)."""
 
-    defaults = {"rounds": 50, "local_steps": 16, "batch_size": 64, "learning_rate": 0.1}
+    defaults = {"rounds": 50, "local_steps": 24, "batch_size": 32, "learning_rate": 0.05}
 
     def get_origin(self, shared: Shared) -> Array:
         return shared.parameters

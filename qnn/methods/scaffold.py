@@ -5,7 +5,7 @@ import numpy as np
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.methods.adam import get_falling_rate, running_mean
 from bqfl.qnn.methods.base import Score, Shared, Strategy, Update, Updates
-from bqfl.qnn.methods.grad import score_gradient
+from bqfl.qnn.methods.grad import Grad, score_gradient
 from bqfl.qnn.methods.roles import Schedule, Validator, Worker
 
 _WARM_UP_ROUNDS = 3
@@ -24,7 +24,7 @@ class Scaffold(Strategy, frozen=True):
     angle_share: float = 0.3  # of the learning rate, for a circuit's angles
 
     defaults = {"rounds": 50, "local_steps": 40, "batch_size": 32, "learning_rate": 0.32}
-    quality_min, reputation_min = -0.3, 0.1
+    quality_min, reputation_min = Grad.quality_min, Grad.reputation_min
 
     def train(self, worker: Worker, shared: Shared) -> Array:
         model, total = shared.parameters, np.zeros_like(shared.parameters)
