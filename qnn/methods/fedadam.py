@@ -1,4 +1,4 @@
-"""FedAdam (Reddi et al., 2021), with Adam's correction for its start at zero."""
+"""FedAdam (Reddi et al., 2021), with Adam's bias correction and a falling rate."""
 
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.methods.adam import adam
@@ -31,4 +31,5 @@ class FedAdam(FedAvg, frozen=True):
     def step(self, shared: Shared, updates: Updates) -> Array:
         change = updates.combined - shared.parameters
         direction = adam(shared.state, change, self.beta1, self.beta2, self.tau)
-        return shared.parameters + self.rate * direction
+        falling = 1 - shared.round / shared.rounds
+        return shared.parameters + self.rate * falling * direction
