@@ -111,7 +111,7 @@ def experiment(
     """Run a built-in sweep, and draw its figures. Run it again to resume.
 
     \b
-    paper       the paper's figures, for its three systems and grad
+    paper       the paper's claims and figures, on 10 rounds of 50 steps
     accuracy    published figures, the best presets, and ablations
     robustness  each attack against each strategy, and other defences
     privacy     accuracy under a privacy budget, and what an update leaks

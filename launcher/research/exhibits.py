@@ -29,6 +29,7 @@ img { max-width: 100% } table { border-collapse: collapse; font-variant-numeric:
 th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 .prose th, .prose td { text-align: left; vertical-align: top }
+.prose td:last-child { white-space: nowrap }
 </style>
 <h1>{{ title }}</h1><p>{{ preface }}</p>
 {% if caveats %}<ul>{% for caveat in caveats %}<li>{{ caveat }}{% endfor %}</ul>{% endif %}
