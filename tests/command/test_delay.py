@@ -47,7 +47,7 @@ def test_gates_may_be_given_but_a_classical_model_encodes_nothing():
     ("steps", "shard", "count"), [(0, 300, 1500), (2, 300, 256), (4, 300, 428), (3, 50, 150)]
 )
 def test_the_inputs_of_a_round(steps, shard, count):
-    spec = SimpleNamespace(strategy="avg", local_epochs=5, local_steps=steps, batch_size=128)
+    spec = SimpleNamespace(trains_locally=True, local_epochs=5, local_steps=steps, batch_size=128)
     assert count_samples(spec, shard) == count
 
 
