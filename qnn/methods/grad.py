@@ -95,4 +95,7 @@ def _score_private(validator: Validator, shared: Shared, update: Update) -> Scor
         return Score(-1.0, 1.0)
     expected = validator.expected_gradient(shared.parameters, update.label_counts)
     cosine = dot(expected, update.values) / (norm(expected) * length or 1)
-    return Score(min(1.0, cosine + 0.15), 1.0)
+    allowance = 0.15
+    if validator.site.spec.loss:  # a table's few values give wider cosines by chance
+        allowance = max(allowance, 0.1 + 1.5 / math.sqrt(len(expected)))
+    return Score(min(1.0, cosine + allowance), 1.0)

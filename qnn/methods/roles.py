@@ -51,8 +51,12 @@ class Site:
         return self.ensemble.mixture.fit(self.shard, self.reference)
 
     def get_mask(self, held: Mask) -> Mask:
-        """A class that nobody trains is left out of the loss, or the model would unlearn it."""
-        return held if held.any() and not self.strategy.has_plain_loss else np.ones_like(held)
+        """A class that nobody trains is left out of the loss, or the model would unlearn it.
+
+        But under a budget, noise hides a rare class from `held`, and others must still oppose it.
+        """
+        takes_all = self.strategy.has_plain_loss or (self.spec.privacy and self.spec.loss)
+        return held if held.any() and not takes_all else np.ones_like(held)
 
     def _differentiate(self, label: int, parameters: bytes, mask: bytes) -> Floats:
         samples = self.reference.take(self.reference.labels == label)

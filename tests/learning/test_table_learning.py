@@ -133,6 +133,8 @@ def test_under_a_budget_the_task_tells_nothing_of_the_shards():
         for i in (setup.reference.labels.argmin(), setup.reference.labels.argmax())
     )
     assert common < 0.3 and rare == pytest.approx(1, abs=1e-5)
+    site = classifier.make_plain_runner(classifier.reference, classifier.initialise(0)).site
+    assert site.get_mask(np.array([True, False])).all()  # noise hides a rare class's count
 
 
 def test_only_images_in_uneven_classes_are_balanced():
