@@ -73,7 +73,7 @@ def make_curves(histogram: Histogram, is_category: bool) -> Iterator[Curve]:
             yield _treat_as_gaps(sentinels, curve)
     if gaps:
         share = gaps / (counts.sum() + histogram.gaps)
-        flag = Curve(values[:1], np.array([-_FLAG_HEIGHT * share]), _FLAG_HEIGHT * (1 - share))
+        flag = Curve(np.zeros(1), np.array([-_FLAG_HEIGHT * share]), _FLAG_HEIGHT * (1 - share))
         yield _treat_as_gaps(sentinels, flag)
 
 

@@ -77,11 +77,13 @@ def _thin_out(samples: Samples) -> Samples:
 
 
 def _summarise(histogram: Histogram) -> tuple[float, float]:
-    """(median, deviation), by which later data in other units can be told."""
+    """(median, deviation), by which later data in other units can be told. The extremes are
+    clipped, or the deviation would give an outlier away."""
     if not len(histogram.values):
         return 0.0, math.inf
-    median = float(histogram.get_quantiles(3)[1])
-    return median, histogram.get_moments(histogram.values)[1] or max(abs(median), 1)
+    low, median, high = histogram.get_quantiles(3).tolist()
+    deviation = histogram.get_moments(histogram.values.clip(low, high) - median)[1]
+    return median, deviation or max(abs(median), 1)
 
 
 def _weigh(

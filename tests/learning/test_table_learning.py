@@ -54,6 +54,14 @@ def test_sentinels_are_gaps_and_long_tails_keep_their_order():
     assert abs(np.corrcoef(vectors[:, 2], rows[:, 1] == -9999)[0, 1]) > 0.99  # the gaps' flag
 
 
+def test_the_scaling_does_not_tell_the_extremes():
+    rows, labels = draw(200, 0.5)
+    rows[::9, 0] = np.nan
+    further = rows.copy()
+    further[np.nanargmin(rows[:, 0]), 0], further[rows[:, 1].argmax(), 1] = -71.3, 9e6
+    assert fit_scaling(Samples(further, labels), (), 4) == fit_scaling(Samples(rows, labels), (), 4)
+
+
 def test_levels_have_no_order_and_an_unseen_one_lies_amid_them():
     levels = np.arange(300.0)[:, None] % 3
     encode = fit(levels, np.arange(300) % 3, 3, [Column("site", "category", ("a", "b", "c"))])
