@@ -67,12 +67,13 @@ def card(home: Path, address: str, role: Role, name: str | None, bind: str | Non
 def genesis(given: dict[str, Any], cards: tuple[Path, ...], out: Path) -> None:
     """Build genesis from everyone's cards, as an invitation.
 
-    --data names data that all may see. It supplies the classes, and the small reference set on
-    which validators check updates.
+    --data names data that all may see. It supplies the classes, the small reference set on which
+    validators check updates, and a table's levels and quantiles.
     """
     members = [load_card(path) for path in cards]
     addresses = parse_addresses({member.name: member.address for member in members})
-    task_setup = TaskSetup(resolve(given), tell=print_decisions)
+    workers = max(1, sum(member.role == "worker" for member in members))
+    task_setup = TaskSetup(resolve(given | {"workers": workers}), tell=print_decisions)
     made = task_setup.make_genesis(member.applicant for member in members)
     task, texts = (
         SharedTask(made.plan, task_setup.reference),

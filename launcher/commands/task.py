@@ -74,7 +74,7 @@ def propose(given: dict[str, Any], home: Path, out: Path, share_own_samples: boo
     }
     setup = TaskSetup(resolve(given | members), kept, last=last, tell=print_decisions)
     if not (kept or share_own_samples or setup.task.data.lower() in NAMES):
-        budgets, rows = party.read_budgets(), Rows(setup.reference.inputs, setup.dataset.columns)
+        budgets, rows = party.read_budgets(), Rows.of(setup.reference.inputs, setup.spec)
         if count := count_exposed(budgets, budgets, rows):
             raise UserError(
                 f"the proposal would show every member {count} of your own samples, from "

@@ -16,11 +16,13 @@ from bqfl.node.storage.task_files import get_spec
 from bqfl.qnn.arrays import Array
 from bqfl.qnn.data.form import Form
 from bqfl.qnn.data.limits import read_whole
+from bqfl.qnn.data.names import fold, fold_value
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.encodings.rows import is_sound
-from bqfl.qnn.spec import Inputs, Spec
+from bqfl.qnn.spec import Inputs, Loss, Quantum, Spec
 
 _QUBITS_MAX = 16
+_COUNT_MAX, _DECAY_MAX = 1e12, 1e4  # beyond any real task's, and well within single precision
 
 
 class SharedTask(NamedTuple):
@@ -66,10 +68,8 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
     if scaling := spec.inputs.scaling:
         is_fit = is_sound(scaling, inputs[0].size, spec.inputs.qubits)
         require(is_fit, "its scaling does not match its samples")
-    if loss := spec.loss:
-        is_fit = len(loss.class_sizes) == len(spec.classes) and 0 <= loss.decay < math.inf
-        numbers = *loss.class_sizes, loss.workers
-        require(is_fit and all(0 < n < math.inf for n in numbers), "its loss is impossible")
+    if spec.loss:
+        require(_is_possible(spec.loss, spec), "its loss is impossible")
     if pixel_range := spec.inputs.pixel_range:
         require(0 < pixel_range[1] - pixel_range[0] < math.inf, "its range of pixels is empty")
     require(1 <= spec.inputs.qubits <= _QUBITS_MAX, f"a task has at most {_QUBITS_MAX} qubits")
@@ -82,6 +82,15 @@ def open_task(plan: Plan, reference: bytes, origin: Path) -> SharedTask:
     return task
 
 
+def _is_possible(loss: Loss, spec: Spec) -> bool:
+    has_readout = isinstance(spec.network, Quantum) and spec.network.readout == "trained"
+    return (
+        len(loss.class_sizes) == len(spec.classes)
+        and all(1 <= count <= _COUNT_MAX for count in (*loss.class_sizes, loss.workers))
+        and 0 <= loss.decay <= (_DECAY_MAX if has_readout else 0)
+    )
+
+
 def _check_schema(stated: Inputs, inputs: Array) -> None:
     names = tuple(column.name for column in stated.schema)
     if names:
@@ -89,6 +98,7 @@ def _check_schema(stated: Inputs, inputs: Array) -> None:
             inputs.shape[1:] == (len(names),) and stated.columns in ((), names),
             "its schema does not match its samples",
         )
+    require(len(set(map(fold, names))) == len(names), "its schema has two columns of one name")
     if layout := stated.layout:
         named = [*names, layout.label]
         require(
@@ -96,6 +106,11 @@ def _check_schema(stated: Inputs, inputs: Array) -> None:
             "its schema does not match its table",
         )
     for column, values in zip(stated.schema, inputs.T, strict=False):
+        require(
+            bool(column.levels) == (column.kind == "category")
+            and len(set(map(fold_value, column.levels))) == len(column.levels),
+            "its schema has impossible levels",
+        )
         is_known = np.isin(values, range(len(column.levels))) | np.isnan(values)
         require(column.kind != "category" or is_known.all(), "its samples have other levels")
 

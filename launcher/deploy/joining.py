@@ -59,7 +59,7 @@ def join_first(
         *earlier, _ = read_budgets(home, invitation.genesis, find_starts(invitation.history))
         _inherit_uses(earlier, invitation, settings.name, shard)
         if not is_waived:
-            check_promises(earlier, task.spec, Rows(shard.inputs, task.spec.inputs.columns), None)
+            check_promises(earlier, task.spec, Rows.of(shard.inputs, task.spec), None)
     Store.create(home.store_path, invitation.genesis)
     home.write_genesis(invitation.genesis)
     return lines

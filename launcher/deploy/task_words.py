@@ -10,7 +10,7 @@ from bqfl.qnn.data.names import spell
 from bqfl.qnn.data.schema import Column
 from bqfl.qnn.methods.base import Defence, Method, Strategy
 from bqfl.qnn.methods.catalogue import SHIPPED
-from bqfl.qnn.spec import Convolutional, MethodSpec, Perceptron, Spec
+from bqfl.qnn.spec import Convolutional, Inputs, MethodSpec, Perceptron, Spec
 
 _READOUTS = {"trained": "a trained observable", "z": "each <Z>", "sample": "the first outcomes"}
 
@@ -28,9 +28,7 @@ def describe_task(task: Task) -> dict[str, str]:
         else "in no set column",
         "inputs": f"{spec.inputs.qubits} qubits, {spec.inputs.encoding} encoding, "
         f"{'with' if spec.inputs.antialias else 'no'} antialiasing",
-        "scaling": f"stated in the task, hash {sha256(encode(scaling)).hex()[:8]}"
-        if (scaling := spec.inputs.scaling)
-        else "by the shared samples",
+        "scaling": ", ".join(_describe_scaling(spec.inputs)),
         "loss": _describe_loss(spec),
         "shared samples": f"hash {task.reference_hash.hex()[:16]}",
         "network": describe_network(spec),
@@ -69,6 +67,19 @@ def describe_privacy(spec: Spec) -> str:
             f"up to {privacy.releases} updates{', less what was spent' * bool(privacy.spent)}"
         )
     return f"no guarantee; blur {spec.blur:g}" if spec.blur else "none: updates are not blurred"
+
+
+def _describe_scaling(inputs: Inputs) -> Iterator[str]:
+    if pixel_range := inputs.pixel_range:
+        yield f"black at {pixel_range[0]} and white at {pixel_range[1]}"
+    if not (scaling := inputs.scaling):
+        yield "by the shared samples"
+        return
+    if features := scaling.features:
+        yield f"{len(features)} features from {len({each.column for each in features})} columns"
+        if scaling.axes:
+            yield f"projected on {len(scaling.axes) // (2 * len(features))} axes"
+    yield f"stated in the task, hash {sha256(encode(scaling)).hex()[:8]}"
 
 
 def _describe_loss(spec: Spec) -> str:

@@ -55,13 +55,16 @@ def _align(first: Rows, second: Rows) -> tuple[Array, Array] | None:
 
 
 def _pair_up(first: Rows, ours: list[int], second: Rows, theirs: list[int]) -> tuple[Array, Array]:
-    """Those columns of each. Two tasks may number a category's levels differently."""
+    """Those columns of each. Two tasks may number a category's levels differently, or read a
+    column as different kinds, in which case it cannot tell rows apart."""
     left = first.inputs[:, ours].astype(np.float32, copy=False)
     right = second.inputs[:, theirs].astype(np.float32, copy=False)
     if first.schema and second.schema:
         for place, (one, other) in enumerate(zip(ours, theirs, strict=True)):
             own, their = first.schema[one].levels, second.schema[other].levels
-            if own and their and own != their:
+            if first.schema[one].kind != second.schema[other].kind:
+                left[:, place] = right[:, place] = np.nan
+            elif own != their:
                 both = sorted(set(map(fold_value, own)).intersection(map(fold_value, their)))
                 left[:, place] = recode(left[:, place], own, both)
                 right[:, place] = recode(right[:, place], their, both)

@@ -55,6 +55,8 @@ def is_sound(scaling: Scaling, width: int, qubits: int) -> bool:
     kept, rest = divmod(len(scaling.axes), 2 * count or 1) if scaling.axes else (count, 0)
     return (
         len(scaling.centre) == len(scaling.spread) == 8 * width
+        and bool(np.isfinite(np.frombuffer(scaling.centre, "<f8")).all())
+        and bool((np.frombuffer(scaling.spread, "<f8") > 0).all())
         and kept.bit_length() <= qubits
         and not rest
         and all(_is_sound_feature(feature, width) for feature in scaling.features)
@@ -65,7 +67,11 @@ def _is_sound_feature(feature: Feature, width: int) -> bool:
     count = len(feature.knots) // 8
     if not count or (len(feature.knots), len(feature.heights)) != (8 * count, 4 * count):
         return False
-    return 0 <= feature.column < width and bool(np.isfinite(np.r_[*_unpack_curve(feature)]).all())
+    curve = _unpack_curve(feature)
+    is_rising = (curve.knots[:-1] < curve.knots[1:]).all()
+    is_bounded = (np.abs(np.r_[curve.heights, curve.gap_height]) <= _DEVIATIONS_MAX).all()
+    is_finite = np.isfinite(curve.knots).all()
+    return 0 <= feature.column < width and bool(is_rising and is_bounded and is_finite)
 
 
 def _make_plain_mapping(inputs: Inputs, reference: Array) -> Callable[[Array], Array]:

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from bqfl.launcher.api import open_chain
 from bqfl.launcher.deploy.handover import open_task
+from bqfl.launcher.deploy.invitations import load_invitation
 from bqfl.launcher.deploy.party import Party
+from bqfl.launcher.deploy.task_words import describe_task
 from bqfl.launcher.errors import ERRORS
 from bqfl.ledger.codec import encode
 from bqfl.ledger.errors import RuleError
@@ -83,19 +85,59 @@ def test_a_task_that_starts_from_a_model_keeps_its_levels(made, tmp_path):
         assert np.array_equal(new.predict(TABLE).probabilities, old.predict(TABLE).probabilities)
 
 
-def test_a_schema_from_another_party_must_fit_its_samples(made):
+def change(task, inputs=(), **fields):
+    spec = replace(task.spec, inputs=replace(task.spec.inputs, **dict(inputs)), **fields)
+    return replace(task.plan, task=replace(task.plan.task, learning=encode(spec)))
+
+
+def test_a_task_from_another_party_must_be_sound(made):
     task = Party(made[0] / "worker-0").read_task(1)
-    inputs, (weight, city) = task.spec.inputs, task.spec.inputs.schema
+    inputs, (weight, city), loss = task.spec.inputs, task.spec.inputs.schema, task.spec.loss
+    scaling, first = inputs.scaling, inputs.scaling.features[0]
+
+    def refuse(complaint, inputs=(), **fields):
+        with pytest.raises(RuleError, match=complaint):
+            open_task(change(task, inputs, **fields), task.pack_reference(), Path())
+
     open_task(task.plan, task.pack_reference(), Path())
-    for changes in (
-        {"schema": (weight,)},
-        {"schema": (weight, replace(city, levels=("Oslo",)))},
-        {"layout": replace(inputs.layout, label="weight")},
+    refuse("schema does not match", {"schema": (weight,)})
+    refuse("schema does not match", {"layout": replace(inputs.layout, label="weight")})
+    refuse("other levels", {"schema": (weight, replace(city, levels=("Oslo",)))})
+    refuse("impossible levels", {"schema": (weight, replace(city, levels=("a", "A", "b")))})
+    refuse("impossible levels", {"schema": (weight, replace(city, kind="number"))})
+    twins = {"schema": (weight, replace(city, name="Weight")), "columns": ("weight", "Weight")}
+    refuse("two columns of one name", twins | {"layout": None})
+    for fault in (
+        {"features": (replace(first, knots=np.frombuffer(first.knots)[::-1].tobytes()),)},
+        {"features": (replace(first, gap_height=1e300),)},
+        {"centre": np.full(2, np.nan).tobytes()},
+        {"spread": bytes(16)},
     ):
-        spec = encode(replace(task.spec, inputs=replace(inputs, **changes)))
-        plan = replace(task.plan, task=replace(task.plan.task, learning=spec))
-        with pytest.raises(RuleError, match=r"schema does not match|other levels"):
-            open_task(plan, task.pack_reference(), Path())
+        refuse("scaling does not match", {"scaling": replace(scaling, **fault)})
+    for fault in {"class_sizes": (1e-300,) * 3}, {"class_sizes": (1e300,) * 3}, {"decay": 1e300}:
+        refuse("loss is impossible", loss=replace(loss, **fault))
+    refuse("loss is impossible", network=replace(task.spec.network, readout="z"))
+
+
+def test_a_task_in_words_has_its_features_and_its_range_of_pixels(made):
+    task = Party(made[0] / "worker-0").read_task(1)
+    assert "features from 2 columns" in describe_task(task.plan.task)["scaling"]
+    words = describe_task(change(task, {"pixel_range": (-1.5, 4095.0)}).task)
+    assert "black at -1.5 and white at 4095" in words["scaling"]
+
+
+def test_a_party_cannot_propose_its_own_rows_under_other_levels(made, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = "--data", made[0].parent / "table.csv"
+    bqfl_here("card", "ada", "--address", "127.0.0.1:7401")
+    bqfl_here("genesis", "ada/ada.card", "--out", "invitation", *table, *SMALL[4:])
+    assert load_invitation(Path("invitation")).tasks[1].spec.loss.workers == 1
+
+    own = TABLE[1:].assign(weight=TABLE.weight + 0.05).replace("Oslo", "Bern")
+    own.to_csv("own.csv", index=False)
+    bqfl_here("join", "ada", "invitation", "--data", "own.csv")
+    with pytest.raises(ERRORS, match="10 of your own samples"):
+        bqfl_here("task", "propose", "ada", "--out", "proposal", "--data", "own.csv", *SMALL[4:])
 
 
 def test_ignore_needs_a_table(tmp_path):

@@ -363,6 +363,14 @@ def test_stored_samples_follow_another_tasks_levels(people, clinic):
     ).all()
 
 
+def test_a_sample_is_known_again_when_a_column_changes_its_kind():
+    names, age = ("smokes", "age"), Column("age")
+    plain = Rows(np.array([[1.0, 40], [0, 50]]), names, (Column("smokes", "boolean"), age))
+    smokes = Column("smokes", "category", ("former", "no", "yes"))
+    later = Rows(np.array([[2.0, 40], [1, 60]]), names, (smokes, age))
+    assert find_copies(later, plain).tolist() == [True, False]
+
+
 CELLS = {
     "f": lambda i: f"{i * 7 % 11}.5",
     "w": lambda i: "xyz"[i % 3],
