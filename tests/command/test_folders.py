@@ -13,7 +13,6 @@ from click.testing import CliRunner
 
 from bqfl.launcher.cli import bqfl as command
 from bqfl.launcher.errors import UserError
-from bqfl.launcher.setup import defaults
 from bqfl.launcher.setup.claims import claim
 from bqfl.launcher.setup.defaults import resolve
 from bqfl.launcher.setup.facts import get_facts, recognise_circuit
@@ -23,6 +22,7 @@ from bqfl.launcher.setup.members import Applicant, get_roles
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.keys import Identity
 from bqfl.node.storage.home import find_homes
+from bqfl.qnn.methods.grad import Grad
 
 TASK = {"workers": 1, "miners": 1, "split": "iid", "qubits": 4, "layers": 2, "rounds": 7}
 
@@ -164,7 +164,7 @@ def test_new_defaults_and_new_settings_do_not_change_a_run(folder, monkeypatch, 
     before = folder.read_setup().settings
     edit(folder, "batch_size = 192\n", "")
     changed = {"batch_size": 5, "local_epochs": 9, "preset": "deep"}
-    monkeypatch.setitem(defaults.STRATEGY_DEFAULTS, "grad", changed)
+    monkeypatch.setattr(Grad, "defaults", changed)
     assert folder.read_setup().settings == before and "preset" not in before
     assert folder.get_task({"rounds": 7}).batch_size == 192
 

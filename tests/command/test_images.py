@@ -9,6 +9,7 @@ from bqfl.launcher.setup.dry_chain import DryChain
 from bqfl.launcher.setup.task_setup import TaskSetup
 from bqfl.ledger.codec import unpack_vector
 from bqfl.node.observer.inputs import read_samples
+from bqfl.node.observer.model import Model
 from bqfl.node.process.assembly import Assembly
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.errors import LearningError
@@ -60,12 +61,12 @@ def test_one_dim_image_stays_dim_at_prediction(deep, tmp_path):
     with open_chain("run") as chain:
         for given in (dim, dim[None], dim.transpose(2, 0, 1)[None], expected):
             assert_close(chain.read(given).inputs, expected)
-        task = chain.stored.reference.inputs, chain.stored.spec.inputs
+        model = Model(chain.stored)
         chances = chain.predict("dim.npz").probabilities
         with pytest.raises(LearningError, match="in other units"):
             chain.evaluate((COLOUR / 255, LABELS))
-    assert_close(read_samples([dim.tolist()], *task, is_drawing=False), expected)
-    assert read_samples([[[0, 255], [0, 255]]], *task, is_drawing=True).max() == 255
+    assert_close(read_samples([dim.tolist()], model, is_drawing=False), expected)
+    assert read_samples([[[0, 255], [0, 255]]], model, is_drawing=True).max() == 255
 
     bqfl_here("export", "run", "--out", "model.npz")
     bqfl_here("init", "next", *FEW, "--data", "dim.npz", "--start-from", "model.npz")

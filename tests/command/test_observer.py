@@ -241,7 +241,7 @@ def test_the_page_and_the_api_follow_another_task(observed, tmp_path):
         expect(page.locator("#changes")).to_contain_text("start the task")
         wait_until(lambda: [p["round"] for p in http.get("/api/history").json()] == [*range(1, 31)])
     assert not complaints
-    row = {"day": "2024-01-12", "a": 2, "b": -2, "c": 4, "tint": "red", "sold": True}
+    row = {"day": "2024-01-12", "a": None, "b": -2, "c": 4, "tint": "red", "sold": True}
     answer = http.post("/api/predict", json={"input": row}).json()
     with open_chain(cluster.homes["observer"].path) as chain:
         chances = sorted(chain.predict(pd.DataFrame([row])).probabilities[0], reverse=True)

@@ -60,7 +60,7 @@ def test_the_wheel_and_the_sdist_install_all_of_bqfl_and_nothing_else(tmp_path, 
     source = make_checkout(tmp_path / "clone", has_links)
     files = [path for name in FOLDERS for path in (source / name).rglob("*") if path.is_file()]
     expected = {f"bqfl/{path.relative_to(source)}" for path in files}
-    expected |= {"bqfl/__init__.py", "bqfl/__main__.py", "bqfl/py.typed"}
+    expected |= {"bqfl/__init__.py", "bqfl/__main__.py", "bqfl/methods.py", "bqfl/py.typed"}
     assert {"bqfl/qnn/data/mnist-sample.npz", "bqfl/node/observer/static/main.js"} < expected
     (left_by_an_older_release := source / "build/lib/node").mkdir(parents=True)
     (left_by_an_older_release / "__init__.py").touch()
