@@ -1,6 +1,5 @@
 """Runs a user's file, and turns a fault in it into one sentence that names the file and line."""
 
-import functools
 import hashlib
 import inspect
 import sys
@@ -45,7 +44,6 @@ class File(NamedTuple):
 Code = Mapping[str, File]  # a task's own files, by kind: circuit, strategy or defence
 
 
-@functools.cache
 def load_module(code: bytes, origin: str) -> ModuleType:
     """Runs the very bytes whose hash was checked. Errors give `origin` as their file."""
     module = ModuleType(_USER_MODULE + hashlib.sha256(origin.encode() + code).hexdigest()[:16])

@@ -82,11 +82,19 @@ def _scale(histogram: Histogram) -> Curve | None:
     knots = np.unique(histogram.get_quantiles(_KNOT_COUNT))
     if len(knots) < 2:
         return None
-    steps = np.diff(knots)
+    steps = np.diff(knots := _round(knots))
     steps = np.minimum(steps, _STEP_MULTIPLE_MAX * np.quantile(steps, 0.5, method="lower"))
     heights = np.append(0, steps.cumsum()) / steps.sum()
     mean, deviation = histogram.get_moments(np.interp(histogram.values, knots, heights))
     return Curve(knots, (heights - mean) / max(deviation, 1 / _DEVIATIONS_MAX))
+
+
+def _round(knots: Array) -> Array:
+    """To the decimal place of the step to the nearest other knot. Knots are published, and the
+    further digits would only point to somebody's row."""
+    steps = np.diff(knots := knots.astype(float), prepend=-np.inf, append=np.inf)
+    units = 10 ** np.floor(np.log10(np.minimum(steps[:-1], steps[1:])))
+    return np.unique(np.floor(knots / units + 0.5) * units)
 
 
 def _find_sentinels(histogram: Histogram) -> Array:

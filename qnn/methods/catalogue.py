@@ -1,5 +1,6 @@
 """Finds a method, whether it is shipped or in a user's file, and gives it its settings."""
 
+import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +49,8 @@ SHIPPED: dict[type[Method], dict[str, Any]] = {
         "vote-flip": attacks.VoteFlip,
     },
 }
+
+_load_once = functools.lru_cache(32)(load_module)  # checking the settings asks for it many times
 
 
 class Loaded[Kind: Method](NamedTuple):
@@ -108,7 +111,7 @@ def _find_shipped[Kind: Method](kind: type[Kind], name: str) -> type[Kind]:
 
 
 def _find_own[Kind: Method](kind: type[Kind], name: str, file: File) -> type[Kind]:
-    module = load_module(*file)
+    module = _load_once(*file)
     classes = {
         key: value
         for key, value in vars(module).items()

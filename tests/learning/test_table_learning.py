@@ -14,6 +14,7 @@ from bqfl.node.process.learner import QnnLearner
 from bqfl.qnn.arrays import norm
 from bqfl.qnn.data.samples import Samples
 from bqfl.qnn.data.schema import Column
+from bqfl.qnn.encodings.columns import Histogram, make_curves
 from bqfl.qnn.encodings.fitting import fit_scaling
 from bqfl.qnn.encodings.rows import is_sound, make_row_mapping
 from bqfl.qnn.methods.grad import Grad
@@ -149,3 +150,10 @@ def test_only_images_in_uneven_classes_are_balanced():
     images = np.random.default_rng(0).integers(0, 256, (200, 4, 4), np.uint8)
     even, uneven = (set_up((images, np.arange(200) < count)).spec.loss for count in (90, 20))
     assert even is None and uneven.class_sizes == (149, 21)
+
+
+def test_the_published_knots_are_nobodys_exact_value():
+    cells = np.random.default_rng(0).lognormal(size=500)
+    (curve,) = make_curves(Histogram.of(cells), is_category=False)
+    assert len(curve.knots) > 25 and not np.isin(curve.knots, cells).any()
+    assert np.corrcoef(curve(cells), np.argsort(np.argsort(cells)))[0, 1] > 0.8
