@@ -18,7 +18,9 @@ install: .venv/installed
 run: install
 	$(BIN)/bqfl run $(ARGS)
 
+# Tests start hundreds of processes, which need not each compile the source.
 test: install
+	$(BIN)/python -m compileall -q bqfl/*.py launcher ledger node qnn tests/support
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: install

@@ -50,7 +50,7 @@ SHIPPED: dict[type[Method], dict[str, Any]] = {
     },
 }
 
-_load_once = functools.lru_cache(32)(load_module)  # checking the settings asks for it many times
+load_once = functools.lru_cache(32)(load_module)  # checking the settings asks for it many times
 
 
 class Loaded[Kind: Method](NamedTuple):
@@ -111,7 +111,7 @@ def _find_shipped[Kind: Method](kind: type[Kind], name: str) -> type[Kind]:
 
 
 def _find_own[Kind: Method](kind: type[Kind], name: str, file: File) -> type[Kind]:
-    module = _load_once(*file)
+    module = load_once(*file)
     classes = {
         key: value
         for key, value in vars(module).items()

@@ -47,7 +47,7 @@ def test_the_simulator_reaches_the_same_model_as_real_processes(tmp_path, settin
 def check_report(folder):
     assert bqfl("report", folder, "--download-mbps", 50).returncode == 0
     page = (folder / "report/report.html").read_text()
-    assert page.count("data:image/png") == len(list(folder.glob("report/*.png"))) == 7
+    assert page.count("data:image/png") == len(list(folder.glob("report/*.png"))) == 8
     assert "http" not in re.sub(r'base64,[^"]*', "", page)
     with (folder / "report/the-delay-model-of-the-paper.csv").open() as file:
         (delay,) = csv.DictReader(file)

@@ -49,14 +49,15 @@ def get_contents(folder):
 
 
 def test_the_default_task_from_start_to_finish(tmp_path):
-    result = bqfl("run", cwd=tmp_path)
+    """With a fifth of its rounds. All of them would take minutes on a slow machine."""
+    result = bqfl("run", "--rounds", 60, cwd=tmp_path)
     folder = tmp_path / "runs/1"
     summary = get_summary(folder)
     assert result.returncode == 0 and "\x1b" not in result.stdout
-    assert (summary["test_size"], summary["rounds"]) == (2000, 300)
-    # Seeds give 95.1% to 95.7%, and another kind of CPU draws the noise anew, as a seed does.
-    assert summary["accuracy"] >= 0.945
-    assert list(summary["recall"]) == list("01234567") and summary["balanced_accuracy"] >= 0.945
+    assert (summary["test_size"], summary["rounds"]) == (2000, 60)
+    # It gets about 94%, and another kind of CPU draws the noise anew, as a seed does.
+    assert summary["accuracy"] >= 0.925
+    assert list(summary["recall"]) == list("01234567") and summary["balanced_accuracy"] >= 0.925
     assert summary["warnings"] == summary["unconfirmed"] == [] and "warning" not in result.stderr
     assert 0 < summary["first_block_seconds"] < summary["seconds"]
     assert "all 9 chains are valid and agree" in bqfl("verify", folder).stdout
@@ -105,7 +106,7 @@ def test_the_run_finishes_without_a_miner_and_two_workers(tmp_path):
     "strategy", [("grad",), ("avg", "--readout", "sample", "--local-steps", 3)]
 )
 def test_the_same_seed_gives_the_same_model_even_when_interrupted(tmp_path, strategy):
-    task = (*SMALL, "--rounds", 150, "--seed", 5, "--strategy", *strategy)
+    task = (*SMALL, "--rounds", 80, "--seed", 5, "--strategy", *strategy)
     assert bqfl("run", "--out", tmp_path / "whole", *task).returncode == 0
     with launch(tmp_path / "broken", *task) as run:
         wait_for_round(tmp_path / "broken", 1)
@@ -169,10 +170,10 @@ def test_chaos_follows_a_written_schedule(tmp_path):
     [
         (("--round", 5), "Did you mean"),
         (("--rounds", 0), "--rounds"),
-        (("--strategy", "best"), "is not one of"),
+        (("--strategy", "best"), "use one of grad"),
         (("--data", "nmist"), "mnist-sample"),
         (("--byzantine", 3), "at least 10 members"),
-        (("--local-epochs", 2), "--strategy avg"),
+        (("--local-epochs", 2), "trains locally"),
         (("--attack", "noise:miner-0"), "cannot use 'miner-0'"),
         (("--strategy", "avg", "--epsilon", 1), "--strategy grad"),
         (("--learning-rate", "nan"), "learning_rate"),

@@ -16,7 +16,7 @@ from bqfl.launcher.research.compute.code import Code
 from bqfl.launcher.research.compute.jobs import Answer, Failure, Job, Refusal, Session
 from bqfl.launcher.research.compute.parcels import NAMED_DATA, unpack_in_memory
 from bqfl.qnn.engine.backend import use_device, writing_compiled
-from bqfl.qnn.user_code import load_module
+from bqfl.qnn.methods.catalogue import load_once
 
 _IDLE_S_MAX = 60  # after which the client may be dead, so we free our memory
 
@@ -76,7 +76,7 @@ def _find_refusal(session: Session) -> Refusal | None:
 def _carry_out(session: Session, job: Job, folder: Path) -> bytes:
     from bqfl.launcher.research import trials  # imports JAX, so the device is chosen first
 
-    load_module.cache_clear()  # or a global in the user's file would pass from run to run
+    load_once.cache_clear()  # or a global in the user's file would pass from run to run
     trial = trials.Trial("", "", job.settings, bool(job.homes), job.absent, job.checkpoints)
     trial = trial._replace(data=unpack_in_memory(job.settings["data"], folder))
     if job.is_check:
